@@ -1,0 +1,62 @@
+"""Single kernels, forward and backward."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from benchmarks.case import DEVICE, DTYPE, ON_GPU, Case
+from megastyle.kernels.adaptive_norm import add_and_normalize
+from megastyle.kernels.packing import Packing
+from megastyle.kernels.text_loss import Projection, text_loss
+from megastyle.parallel.mesh import ALONE
+
+
+def _random(*shape: int, std: float = 1.0) -> Tensor:
+    return (std * torch.randn(shape, device=DEVICE, dtype=DTYPE)).requires_grad_()
+
+
+def _case(label: str, ours: Callable, plain: Callable, inputs: list[Tensor], upstream: object = None) -> Case:
+    def both_passes(forward: Callable) -> Callable[[], object]:
+        return lambda: torch.autograd.grad(forward(*inputs), inputs, upstream)
+
+    peers = {"eager": both_passes(plain), "compiled": both_passes(torch.compile(plain, dynamic=False))}
+    return Case(label, both_passes(ours), peers)
+
+
+def adaptive_norm() -> Iterator[Case]:
+    count, length = (128, 512) if ON_GPU else (16, 256)
+    packing = Packing((length,) * count, DEVICE)
+
+    def ours(stream: Tensor, branch: Tensor, scale: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
+        return add_and_normalize(stream, branch, scale, shift, packing, 1e-5)
+
+    def plain(stream: Tensor, branch: Tensor, scale: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
+        total = stream + branch
+        normal = F.layer_norm(total, total.shape[1:]).view(count, length, -1)
+        return total, (normal * scale[:, None] + shift[:, None]).flatten(0, 1)
+
+    for width in (768, 4096):
+        stream, branch, *upstream = (_random(packing.tokens, width) for _ in range(4))
+        inputs = [stream, branch, _random(count, width), _random(count, width)]
+        yield _case(f"{packing.tokens} tokens, width {width}", ours, plain, inputs, upstream)
+
+
+def lm_loss() -> Iterator[Case]:
+    tokens, vocabulary = 16384 if ON_GPU else 1024, 50257
+    targets = torch.randint(vocabulary, (tokens,), device=DEVICE)
+    teacher = Projection(_random(tokens, 768).detach(), _random(50304, 768, std=0.05).detach())
+
+    def ours(features: Tensor, weight: Tensor) -> Tensor:
+        return text_loss(Projection(features, weight), targets, vocabulary, ALONE, teacher, 1.0).total
+
+    def plain(features: Tensor, weight: Tensor) -> Tensor:
+        log_f = (features @ weight[:vocabulary].T).float().log_softmax(1)
+        h = (teacher.features @ teacher.weight[:vocabulary].T).float().softmax(1)
+        return F.nll_loss(log_f, targets, reduction="sum") - (h * log_f).sum()
+
+    yield _case(f"{tokens} tokens", ours, plain, [_random(tokens, 768), _random(50304, 768, std=0.05)])
+
+
+BENCHMARKS = {"adaln": adaptive_norm, "lm-loss": lm_loss}

@@ -1,0 +1,33 @@
+"""Train language models to continue any text in the style of an example."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from megastyle.errors import Stopped, UsageError
+
+if TYPE_CHECKING:
+    from megastyle.data.prepare import prepare
+    from megastyle.decoding.style_code import StyleCode
+    from megastyle.decoding.style_model import Request, StyleModel
+    from megastyle.pipeline.exporting import export
+    from megastyle.pipeline.loading import load
+    from megastyle.pipeline.training import train
+
+__all__ = ["Request", "Stopped", "StyleCode", "StyleModel", "UsageError", "export", "load", "prepare", "train"]
+
+# Imported on first use, because torch alone takes over a second.
+_HOMES = {
+    "Request": "decoding.style_model",
+    "StyleCode": "decoding.style_code",
+    "StyleModel": "decoding.style_model",
+    "export": "pipeline.exporting",
+    "load": "pipeline.loading",
+    "prepare": "data.prepare",
+    "train": "pipeline.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'megastyle' has no attribute '{name}'")
+    return getattr(import_module(f"megastyle.{_HOMES[name]}"), name)

@@ -1,0 +1,3 @@
+from megastyle.cli.main import main
+
+main()

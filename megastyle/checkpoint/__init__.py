@@ -1,0 +1,1 @@
+"""Weights on disk: a run's checkpoints, and Hugging Face folders."""

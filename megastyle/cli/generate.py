@@ -1,0 +1,78 @@
+"""Continue a text in the style of one or more references."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from megastyle.config.decoding import Decoding
+from megastyle.errors import UsageError
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("run", help="a run, an export, or a Hugging Face GPT-2")
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--context", metavar="TEXT", help="the text to continue")
+    source.add_argument("--input", type=Path, metavar="JSONL", help="requests, each with id, context and reference")
+    add_reference_options(parser, "examples of the style; with --input, for the requests that have none")
+    add("--out", type=Path, metavar="JSONL", help="for the answers to --input (default: standard output)")
+    add("--max-new-tokens", type=int, metavar="N", help="(default: %(default)s)")
+    add("--min-new-tokens", type=int, metavar="N", help="the text cannot end sooner (default: %(default)s)")
+    add("--temperature", type=float, metavar="T", help="0 is greedy (default: %(default)s)")
+    add("--top-k", type=int, metavar="K", help="0 keeps every token (default: %(default)s)")
+    add("--top-p", type=float, metavar="P", help="(default: %(default)s)")
+    add("--repetition-penalty", type=float, metavar="R", help="above 1 discourages repeats (default: %(default)s)")
+    add("--seed", type=int, metavar="S", help="(default: a new one each time)")
+    add("--strength", type=float, metavar="W", help="more style for less fluency; 0 turns guidance off")
+    add("--code-only", action="store_true", help="the style code alone, as in the paper")
+    add("--batch-size", type=int, metavar="N", help="requests decoded at once (default: %(default)s)")
+    add("--precision", choices=["auto", "fp32", "bf16"], default="auto")
+    parser.set_defaults(**vars(Decoding()))
+
+
+def add_reference_options(parser: ArgumentParser, meaning: str) -> None:
+    parser.add_argument("--reference", nargs="+", action="extend", default=[], type=Path, metavar="FILE", help=meaning)
+    parser.add_argument("--encoding", default="utf-8", help="of the input files (default: utf-8)")
+
+
+def read_references(arguments: Namespace) -> list[str]:
+    from megastyle.data.text_files import read_text
+
+    texts = [read_text(path, arguments.encoding) for path in arguments.reference]
+    for path, text in zip(arguments.reference, texts, strict=True):
+        if not text.strip():
+            raise UsageError(f"The reference {path} is empty. Give a file with an example of the style.")
+    return texts
+
+
+def run(arguments: Namespace) -> None:
+    options = vars(Decoding(**{field.name: getattr(arguments, field.name) for field in fields(Decoding)}))
+    references = read_references(arguments)
+    if arguments.input:
+        _answer_file(arguments, references, options)
+        return
+    if arguments.out:
+        raise UsageError("--out goes with --input. With --context, the continuation is printed.")
+    from megastyle.pipeline.loading import load
+    from megastyle.terminal import printable
+
+    for piece in load(arguments.run, precision=arguments.precision).stream(arguments.context, references, **options):
+        print(printable(piece) if sys.stdout.isatty() else piece, end="", flush=True)
+    print()
+
+
+def _answer_file(arguments: Namespace, references: list[str], options: dict[str, Any]) -> None:
+    from megastyle.decoding.request_files import check_destination, read_requests, write_answers
+    from megastyle.hardware import keep_freed_memory
+    from megastyle.pipeline.loading import load
+    from megastyle.terminal import progress_bar
+
+    ids, requests = read_requests(arguments.input, references, arguments.encoding)
+    check_destination(arguments.out)
+    keep_freed_memory()
+    model = load(arguments.run, precision=arguments.precision)
+    with progress_bar("generating", 0, len(requests)) as show:
+        texts = model.generate_many(requests, on_progress=show, **options)
+    write_answers(arguments.out, ids, texts)

@@ -1,0 +1,62 @@
+"""The `megastyle` command. Each command imports what it needs only when it runs, so that help is instant."""
+
+import argparse
+import logging
+import sys
+import time
+from collections.abc import Sequence
+from types import ModuleType
+from typing import NoReturn
+
+from megastyle.cli import demo, export, generate, prepare, train
+from megastyle.errors import Stopped, UsageError, suggest
+from megastyle.parallel.launcher import announced_rank
+
+COMMANDS = {"demo": demo, "prepare": prepare, "train": train, "generate": generate, "export": export}
+EXIT_MISTAKE, EXIT_STOPPED, EXIT_INTERRUPTED = 2, 75, 130
+_LEADER_FIRST_SECONDS = 5
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See `{self.prog} --help`.")
+
+
+def main(words: Sequence[str] | None = None) -> NoReturn:
+    name, *rest = (sys.argv[1:] if words is None else words) or ["--help"]
+    if name in ("-h", "--help"):
+        listing = "".join(f"\n  {name:<10}{command.__doc__}" for name, command in COMMANDS.items())
+        print(f"usage: megastyle COMMAND [--help] ...\n\nContinue any text in the style of an example.\n{listing}")
+        sys.exit(0)
+    if name not in COMMANDS:
+        _fail(f"There is no command '{name}'. {suggest(name, COMMANDS)}")
+    run_command(COMMANDS[name], f"megastyle {name}", rest)
+
+
+def run_command(command: ModuleType, program: str, words: Sequence[str]) -> NoReturn:
+    """A command is a module with `add_arguments(parser)` and `run(arguments)`."""
+    logging.getLogger("megastyle").handlers = [logging.StreamHandler()]
+    logging.getLogger("megastyle").propagate = False
+    parser = _Parser(program, description=command.__doc__, allow_abbrev=False)
+    command.add_arguments(parser)
+    try:
+        command.run(parser.parse_intermixed_args(words))
+    except UsageError as error:
+        _fail(str(error))
+    except OSError as error:
+        _fail(f"{error.filename or 'A file'} cannot be used: {error.strerror or error}.")
+    except Stopped as stop:
+        if announced_rank() == 0:
+            print(stop, file=sys.stderr)
+        sys.exit(EXIT_STOPPED)
+    except KeyboardInterrupt:
+        sys.exit(EXIT_INTERRUPTED)
+    sys.exit(0)
+
+
+def _fail(message: str) -> NoReturn:
+    # If every rank has this error, the leader reports it and its launcher ends the others before they repeat it.
+    if announced_rank():
+        time.sleep(_LEADER_FIRST_SECONDS)
+    print(f"error: {message}", file=sys.stderr, flush=True)
+    sys.exit(EXIT_MISTAKE)

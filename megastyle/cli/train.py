@@ -1,0 +1,58 @@
+"""Train the teacher, the comparator and the GAN, or resume them."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from megastyle.errors import Stopped, UsageError
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("recipe", help="a YAML file, or tiny, demo, small, large, paper-3style or paper-21style")
+    add_options(parser)
+
+
+def add_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("overrides", nargs="*", default=[], metavar="key=value", help="settings, as in train.steps=100")
+    add("--corpus", type=Path, help="made by `megastyle prepare`")
+    add("--out", type=Path, metavar="RUN", help="a new folder, or a run to resume")
+    add("--dry-run", action="store_true", help="print parameters, memory and FLOPs, and train nothing")
+    add("--ranks", type=int, metavar="N", help="the ranks that --dry-run plans for (default: those started)")
+    add("--requeue", action="store_true", help="under SLURM, requeue the job after an early stop")
+
+
+def run(arguments: Namespace) -> None:
+    from megastyle.config.recipes import load_settings, parse_overrides
+
+    overrides = parse_overrides(arguments.overrides)
+    if arguments.dry_run:
+        from megastyle.pipeline.dry_run import print_plan
+
+        print_plan(load_settings(arguments.recipe, overrides), arguments.corpus, arguments.ranks)
+        return
+    if arguments.ranks is not None:
+        raise UsageError("--ranks is for --dry-run. To train on several, use `deepspeed launch/train_gan.py`.")
+    if arguments.corpus is None or arguments.out is None:
+        raise UsageError("Training needs --corpus CORPUS (made by `megastyle prepare`) and --out RUN.")
+
+    from megastyle.parallel.launcher import announced_rank
+    from megastyle.parallel.slurm import requeue
+    from megastyle.pipeline.training import train
+
+    try:
+        train(arguments.recipe, arguments.corpus, arguments.out, overrides)
+    except Stopped as stop:
+        _leave()
+        if not arguments.requeue:
+            raise
+        if announced_rank() == 0:
+            print(stop, flush=True)
+            requeue()
+    else:
+        _leave()
+
+
+def _leave() -> None:
+    from megastyle.parallel.mesh import leave_mesh
+
+    leave_mesh()

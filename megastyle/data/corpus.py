@@ -1,0 +1,75 @@
+"""A prepared corpus, read through memory maps. docs/formats.md describes its files."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from megastyle.data.tokenizer import Tokenizer
+from megastyle.errors import UsageError
+from megastyle.files import digest, find_damage, read_manifest
+
+CORPUS_VERSION = 1
+INDEX = "index.arrow"
+_MAPPED_SHARDS = 4096
+_CHECKSUM_BYTES = 2**30  # Reading a larger corpus through would delay the start of every job.
+
+
+def shard_name(number: int) -> str:
+    return f"shard-{number:05d}.arrow"
+
+
+@dataclass(frozen=True)
+class Documents:
+    """The documents of one style in one split."""
+
+    shards: np.ndarray
+    rows: np.ndarray
+    ends: np.ndarray
+    """The running total of their paragraphs."""
+
+    def span(self, document: int) -> range:
+        return range(int(self.ends[document - 1]) if document else 0, int(self.ends[document]))
+
+
+class Corpus:
+    def __init__(self, folder: Path):
+        self.folder = folder
+        self.manifest = read_manifest(folder, "corpus", CORPUS_VERSION)
+        files = self.manifest["files"]
+        if damage := find_damage(folder, files, read=sum(file["bytes"] for file in files.values()) <= _CHECKSUM_BYTES):
+            raise UsageError(f"The corpus is damaged: {damage}. Restore it, or run prepare again.")
+        self.styles: list[str] = self.manifest["styles"]
+        self.max_tokens: int = self.manifest["max_tokens"]
+        # The tokenizer's files are left out: their bytes change with the version of transformers.
+        self.fingerprint = digest([self.styles, {name: files[name] for name in files if name.endswith(".arrow")}])
+        self._index = _map(folder / INDEX)
+        self._shard = lru_cache(_MAPPED_SHARDS)(self._map_shard)
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return Tokenizer(self.folder)
+
+    def documents(self, split: str) -> dict[int, Documents]:
+        """By style number. A style with nothing in the split is absent."""
+        columns = [self._index[name].to_numpy() for name in ("shard", "row", "end")]
+        return {
+            self.styles.index(style): Documents(*(column[part["first"] :][: part["documents"]] for column in columns))
+            for style, part in self.manifest["splits"][split].items()
+        }
+
+    def paragraph(self, shard: int, row: int) -> tuple[np.ndarray, np.ndarray]:
+        """Its tokens, and where its later sentences begin."""
+        tokens, sentences = (values[offsets[row] : offsets[row + 1]] for offsets, values in self._shard(shard))
+        return tokens, sentences
+
+    def _map_shard(self, number: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        table = _map(self.folder / shard_name(number))
+        return [(table[name].offsets.to_numpy(), table[name].values.to_numpy()) for name in ("tokens", "sentences")]
+
+
+def _map(path: Path) -> pa.RecordBatch:
+    with pa.memory_map(str(path)) as file:  # The mapping outlives the descriptor.
+        return pa.ipc.open_file(file).get_batch(0)

@@ -1,0 +1,71 @@
+"""The one decoding loop."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from megastyle.config.decoding import Decoding
+from megastyle.decoding.cache import KeyValueCache
+from megastyle.decoding.sampling import choose_tokens, penalize_repeats
+from megastyle.kernels.packing import Packing
+from megastyle.models.gpt2 import Gpt2
+from megastyle.models.portable import choose_strength, guide
+
+
+@dataclass(frozen=True)
+class Prompt:
+    tokens: Sequence[int]
+    context: Sequence[int]
+    """The end of `tokens`: what is left without the reference."""
+    seed: Sequence[int]
+
+
+@torch.no_grad()
+def decode(
+    decoder: Gpt2, prompts: Sequence[Prompt], offsets: Tensor | None, options: Decoding, end_of_text: int | None
+) -> Iterator[list[int | None]]:
+    """Yields each prompt's next token, or None once its text has ended."""
+    count, device = len(prompts), decoder.trunk.position_embedding.device
+    sequences = [prompt.tokens for prompt in prompts]
+    if strength := choose_strength(options.strength, options.code_only):
+        # Guidance compares with the bare context and no code. Both share a pass, and so one reading of the weights.
+        sequences += [prompt.context for prompt in prompts]
+        offsets = None if offsets is None else torch.cat([offsets, torch.zeros_like(offsets)])
+    ids, packing = Packing.pack(sequences, device)
+    cache = KeyValueCache(packing, options.max_new_tokens)
+    features = decoder.trunk(ids, packing, offsets, cache)[packing.bounds[1:] - 1]
+
+    one_each = Packing((1,) * len(sequences), device)
+    draws = [np.random.default_rng(prompt.seed).random(options.max_new_tokens) for prompt in prompts]
+    uniforms = torch.from_numpy(np.stack(draws, axis=1)).to(device)
+    seen = torch.zeros(count, decoder.shape.vocabulary, dtype=torch.bool, device=device)
+    context_ids, contexts = Packing.pack([prompt.context for prompt in prompts], device)
+    seen[contexts.owners, context_ids] = True
+    ended = [False] * count
+    for step in range(options.max_new_tokens):
+        logits, bare = decoder.output(features).tensor_split([count])
+        if step < options.min_new_tokens and end_of_text is not None:
+            logits[:, end_of_text] = -torch.inf
+        if strength:
+            logits = guide(logits, bare, strength)
+        if options.repetition_penalty != 1:
+            logits = penalize_repeats(logits, seen, options.repetition_penalty)
+        chosen = choose_tokens(logits, uniforms[step], options)
+        seen.scatter_(1, chosen[:, None], True)
+        tokens = chosen.tolist()
+        ended = [was or token == end_of_text for was, token in zip(ended, tokens, strict=True)]
+        if all(ended):
+            return
+        yield [None if done else token for done, token in zip(ended, tokens, strict=True)]
+        if step + 1 < options.max_new_tokens:
+            cache.advance()
+            features = decoder.trunk(chosen.repeat(len(sequences) // count), one_each, offsets, cache)
+
+
+def collect(steps: Iterator[list[int | None]], count: int) -> list[list[int]]:
+    """Each prompt's new tokens."""
+    taken = list(steps)
+    return [[token for step in taken if (token := step[row]) is not None] for row in range(count)]

@@ -1,0 +1,199 @@
+"""A trained model, at the level of texts."""
+
+import secrets
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from megastyle.config.decoding import Decoding
+from megastyle.data.text_files import clean_text
+from megastyle.data.tokenizer import Tokenizer
+from megastyle.decoding.loop import Prompt, collect, decode
+from megastyle.decoding.style_code import StyleCode
+from megastyle.errors import UsageError
+from megastyle.files import digest
+from megastyle.kernels.packing import Packing
+from megastyle.models.generator import Generator
+from megastyle.models.gpt2 import Gpt2
+from megastyle.models.portable import build_prompt, pool_codes, reference_windows, separator_tokens
+
+MAX_TEXT_CHARACTERS = 1_000_000
+_ENCODED_AT_ONCE = 32
+
+Reference = str | Sequence[str] | StyleCode | None
+"""The text of an example, several of them, or a code made from them."""
+_Style = list[tuple[int, ...]] | StyleCode
+_KnownCodes = dict[tuple[int, ...], Tensor]
+
+
+@dataclass(frozen=True)
+class Request:
+    context: str
+    reference: Reference = None
+    origin: str = ""
+    """Where it came from, for error messages."""
+
+
+@dataclass(frozen=True)
+class _Ready:
+    prompt: Prompt
+    style: _Style
+
+
+class StyleModel:
+    """Made by `megastyle.load`. The `options` of its methods are the fields of `Decoding`."""
+
+    def __init__(self, network: Generator | Gpt2, tokenizer: Tokenizer, window: int = 0, fingerprint: str = ""):
+        self.generator = network if isinstance(network, Generator) else None
+        self.decoder = network.decoder if isinstance(network, Generator) else network
+        self.tokenizer, self.window, self.fingerprint = tokenizer, window, fingerprint
+
+    @property
+    def device(self) -> torch.device:
+        return self.decoder.trunk.position_embedding.device
+
+    def generate(self, context: str, reference: Reference = None, **options: Any) -> str:
+        """The continuation alone, with its leading white space."""
+        return self.generate_many([Request(context, reference)], **options)[0]
+
+    def generate_many(
+        self,
+        requests: Iterable[Request | tuple[str, Reference]],
+        on_progress: Callable[[int], object] = lambda done: None,
+        **options: Any,
+    ) -> list[str]:
+        """With a seed, a request's text depends on no other request, except that repeats get different samples."""
+        decoding = Decoding(**options)
+        ready = self._prepare([each if isinstance(each, Request) else Request(*each) for each in requests], decoding)
+        by_length = sorted(range(len(ready)), key=lambda number: len(ready[number].prompt.tokens))
+        texts: dict[int, str] = {}
+        known: _KnownCodes = {}
+        for start in range(0, len(ready), decoding.batch_size):
+            numbers = by_length[start : start + decoding.batch_size]
+            steps = self._decode([ready[number] for number in numbers], decoding, known)
+            for number, new in zip(numbers, collect(steps, len(numbers)), strict=True):
+                texts[number] = self.tokenizer.continuation(ready[number].prompt.context, new)
+            on_progress(len(texts))
+        return [texts[number] for number in range(len(ready))]
+
+    def stream(self, context: str, reference: Reference = None, **options: Any) -> Iterator[str]:
+        """Pieces that join to what `generate` returns."""
+        decoding = Decoding(**options)
+        ready = self._prepare([Request(context, reference)], decoding)
+        return self._pieces(ready[0].prompt, self._decode(ready, decoding, {}))
+
+    def encode(self, reference: str | Sequence[str]) -> StyleCode:
+        """The code of one text, or the mean code of several."""
+        if self.generator is None:
+            raise UsageError("This is a plain GPT-2, which has no style encoder. Load a run or a full export.")
+        return StyleCode(self._codes([self._style(reference)], {})[0].cpu(), self.fingerprint)
+
+    @torch.no_grad()
+    def log_probabilities(self, text: str, reference: Reference = None) -> Tensor:
+        """(tokens, vocabulary): the next token's distribution after each token of `text`, under the code alone."""
+        packed = Packing.pack([self._context(text, 0)], self.device)
+        offsets = self.offsets(reference) if reference else None
+        return self.decoder.output(self.decoder.trunk(*packed, offsets)).log_softmax(-1).cpu()
+
+    def offsets(self, reference: Reference) -> Tensor | None:
+        """What a style does to the decoder's norms."""
+        return self._offsets([self._style(reference)], {})
+
+    def _pieces(self, prompt: Prompt, steps: Iterator[list[int | None]]) -> Iterator[str]:
+        new: list[int] = []
+        text, sent = "", 0
+        for step in steps:
+            new += [token for token in step if token is not None]
+            text = self.tokenizer.continuation(prompt.context, new)
+            if piece := text.rstrip("\ufffd")[sent:]:  # The rest of a character may come with the next token.
+                sent += len(piece)
+                yield piece
+        if text[sent:]:
+            yield text[sent:]
+
+    def _decode(self, ready: Sequence[_Ready], decoding: Decoding, known: _KnownCodes) -> Iterator[list[int | None]]:
+        offsets = self._offsets([each.style for each in ready], known)
+        return decode(self.decoder, [each.prompt for each in ready], offsets, decoding, self.tokenizer.end_of_text)
+
+    def _prepare(self, requests: Sequence[Request], decoding: Decoding) -> list[_Ready]:
+        """Checks every request before any work is done."""
+        seed = secrets.randbits(63) if decoding.seed is None else decoding.seed
+        separator = separator_tokens(self.tokenizer.encode)
+        room = self.decoder.shape.positions - decoding.max_new_tokens
+        repeats: Counter[int] = Counter()
+        ready = []
+        for request in requests:
+            try:
+                context = self._context(request.context, decoding.max_new_tokens)
+                style = self._style(request.reference)
+                if style and decoding.code_only and self.generator is None:
+                    raise UsageError("This is a plain GPT-2, which makes no code. Drop --code-only or the reference.")
+            except UsageError as error:
+                raise UsageError(f"{request.origin}: {error}" if request.origin else str(error)) from None
+            references = [] if isinstance(style, StyleCode) else style
+            content = int(digest([context, references]), 16)
+            repeats[content] += 1
+            tokens = build_prompt(context, [] if decoding.code_only else references, separator, room)
+            ready.append(_Ready(Prompt(tokens, context, [seed, content, repeats[content]]), style))
+        return ready
+
+    def _tokens(self, text: object, role: str) -> list[int]:
+        if not isinstance(text, str):
+            raise UsageError(f"The {role} must be text, not {type(text).__name__}.")
+        if len(text) > MAX_TEXT_CHARACTERS:
+            raise UsageError(f"The {role} is longer than {MAX_TEXT_CHARACTERS:,} characters. Give a part of it.")
+        tokens = self.tokenizer.encode(clean_text(text, f"The {role}"))
+        if not (text.strip() and tokens):
+            raise UsageError(f"The {role} is empty. Give it at least a few words.")
+        return tokens
+
+    def _context(self, text: str, new_tokens: int) -> list[int]:
+        tokens, positions = self._tokens(text, "context"), self.decoder.shape.positions
+        if len(tokens) + new_tokens > positions:
+            raise UsageError(
+                f"The context has {len(tokens)} tokens and {new_tokens} more are asked for, but the model holds "
+                f"{positions} in all. Shorten the context, or lower --max-new-tokens."
+            )
+        return tokens
+
+    def _style(self, reference: Reference) -> _Style:
+        if isinstance(reference, StyleCode):
+            if reference.model != self.fingerprint or self.generator is None:
+                raise UsageError("The style code was made by another model. Encode its reference with this one.")
+            return reference
+        texts = [] if reference is None else list(reference) if isinstance(reference, list | tuple) else [reference]
+        if not texts and self.generator is not None:
+            raise UsageError("There is no reference. Give an example of the style, as in --reference example.txt.")
+        return [tuple(self._tokens(text.strip() if isinstance(text, str) else text, "reference")) for text in texts]
+
+    @torch.no_grad()
+    def _offsets(self, styles: Sequence[_Style], known: _KnownCodes) -> Tensor | None:
+        if self.generator is None:
+            return None
+        return self.generator.injection(self._codes(styles, known).to(self.decoder.trunk.position_embedding.dtype))
+
+    @torch.no_grad()
+    def _codes(self, styles: Sequence[_Style], known: _KnownCodes) -> Tensor:
+        """`known` keeps each reference's code, so that a reference shared by many requests is encoded once."""
+        assert self.generator
+        references = [each for style in styles if isinstance(style, list) for each in style if each not in known]
+        windows = {reference: reference_windows(reference, self.window) for reference in references}
+        pending = [window for own in windows.values() for window in own]
+        encoded: list[Tensor] = []
+        for start in range(0, len(pending), _ENCODED_AT_ONCE):
+            encoded += self.generator.encode(*Packing.pack(pending[start : start + _ENCODED_AT_ONCE], self.device))
+        in_order = iter(encoded)
+        for reference, own in windows.items():
+            known[reference] = pool_codes(torch.stack([next(in_order) for _ in own]), own)
+        return torch.stack(
+            [
+                style.vector.to(self.device)
+                if isinstance(style, StyleCode)
+                else torch.stack([known[reference] for reference in style]).mean(0)
+                for style in styles
+            ]
+        )

@@ -1,0 +1,1 @@
+"""A small corpus in five styles. A language model wrote all of its texts."""

@@ -1,0 +1,1 @@
+"""The operations that a step spends its time in, each with a path for CPUs and one for GPUs."""

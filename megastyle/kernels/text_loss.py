@@ -1,0 +1,155 @@
+"""The language-modelling and distillation losses (equations 4 and 5), without keeping any logits.
+
+With weight w on distillation, both have one gradient on the logits: (1 + w) softmax(F) - onehot - w softmax(H).
+So each chunk of tokens is projected, turned into that gradient and projected back, all in the forward pass.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from megastyle.parallel.collectives import fan_out
+from megastyle.parallel.mesh import Group
+
+CHUNK_TOKENS = {"cpu": 512, "cuda": 8192}
+_NEVER = -30000.0  # The logit of a padding row. It is finite, so that 0 times it is 0.
+
+MergeNormalizers = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Projection:
+    """Features, and this rank's rows of the matrix that turns them into logits."""
+
+    features: Tensor
+    weight: Tensor
+
+
+class TextLoss(NamedTuple):
+    """Sums over tokens. Only `total`, which is `lm + weight * distill`, carries a gradient."""
+
+    total: Tensor
+    lm: Tensor
+    distill: Tensor
+
+
+def text_loss(
+    student: Projection,
+    targets: Tensor,
+    vocabulary: int,
+    group: Group,
+    teacher: Projection | None = None,
+    distill_weight: float = 0.0,
+) -> TextLoss:
+    features = fan_out(student.features, group)
+    options = targets, vocabulary, group, teacher, distill_weight, torch.is_grad_enabled()
+    return TextLoss(*_TextLoss.apply(features, student.weight, *options))
+
+
+def centre_rows(weight: Tensor, group: Group) -> Tensor:
+    """Gives the same softmax from logits near 0. GPT-2's own lie near -100, where bf16 has steps of 0.5."""
+    return weight - (group.sum_(weight.mean(0, dtype=torch.float32)) / group.size).to(weight.dtype)
+
+
+def logit_gradient(
+    logits: Tensor, taught: Tensor | None, targets: Tensor, distill_weight: float, merge: MergeNormalizers
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns the gradient, each token's log-normaliser, and this rank's term of its mean logit under the teacher.
+
+    `targets` index this rank's columns and may lie outside them. The logits may be overwritten.
+    """
+    gradient, normalizer, share = _softmax(logits, merge)
+    expected = torch.zeros_like(normalizer)
+    if taught is not None or share is not None:
+        gradient *= (1 + distill_weight) * (1 if share is None else share)
+    if taught is not None:
+        wanted, _, share = _softmax(taught, merge)
+        if share is not None:
+            wanted *= share
+        gradient.sub_(wanted, alpha=distill_weight)
+        expected = wanted.mul_(logits).sum(1)
+    columns, held = _own_columns(targets, logits)
+    return gradient.scatter_add_(1, columns, -held.float()).to(logits.dtype), normalizer, expected
+
+
+def _softmax(logits: Tensor, merge: MergeNormalizers) -> tuple[Tensor, Tensor, Tensor | None]:
+    """The softmax over this rank's columns, the log-normaliser over all, and the share of the mass that lies here."""
+    probabilities = logits.softmax(1, dtype=torch.float32)
+    own = logits.amax(1).float() - probabilities.amax(1).log()
+    merged = merge(own)
+    return probabilities, merged, None if merged is own else (own - merged).exp()[:, None]
+
+
+def _own_columns(targets: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
+    held = (targets >= 0) & (targets < logits.shape[1])
+    return (targets * held)[:, None], held[:, None]
+
+
+def _gradient_kernel(features: Tensor) -> Callable[..., tuple[Tensor, Tensor, Tensor]]:
+    if not features.is_cuda:
+        return logit_gradient
+    from megastyle.kernels import text_loss_triton
+
+    return text_loss_triton.logit_gradient
+
+
+class _TextLoss(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        features: Tensor,
+        weight: Tensor,
+        targets: Tensor,
+        vocabulary: int,
+        group: Group,
+        teacher: Projection | None,
+        distill_weight: float,
+        training: bool,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        first_column = group.rank * len(weight)
+        exact = weight.dtype == torch.float32
+
+        def prepare(matrix: Tensor) -> Tensor:
+            return matrix if exact else centre_rows(matrix, group)
+
+        def project(rows: Tensor, matrix: Tensor) -> Tensor:
+            logits = rows @ matrix.T
+            logits[:, max(0, vocabulary - first_column) :] = _NEVER
+            return logits
+
+        def merge(normalizer: Tensor) -> Tensor:
+            return normalizer if group.size == 1 else group.gather(normalizer[None]).logsumexp(0)
+
+        matrix = prepare(weight)
+        taught_matrix = matrix if teacher is None or teacher.weight is weight else prepare(teacher.weight)
+        d_features = torch.empty_like(features) if training and ctx.needs_input_grad[0] else None
+        d_weight = torch.zeros_like(weight, dtype=torch.float32) if training and ctx.needs_input_grad[1] else None
+        sums = features.new_zeros(2, dtype=torch.float32)
+        kernel, size = _gradient_kernel(features), CHUNK_TOKENS[features.device.type]
+        for start in range(0, len(features), size):
+            chunk = slice(start, start + size)
+            logits, own_targets = project(features[chunk], matrix), targets[chunk] - first_column
+            taught = None if teacher is None else project(teacher.features[chunk], taught_matrix)
+            columns, held = _own_columns(own_targets, logits)
+            chosen = (logits.gather(1, columns) * held)[:, 0].float()
+            gradient, normalizer, expected = kernel(logits, taught, own_targets, distill_weight, merge)
+            sums += (normalizer - group.sum_(torch.stack([chosen, expected]))).sum(1)
+            if d_features is not None:
+                torch.mm(gradient, matrix, out=d_features[chunk])
+            if d_weight is not None and exact:
+                d_weight.addmm_(gradient.T, features[chunk])
+            elif d_weight is not None:
+                d_weight += gradient.T @ features[chunk]
+        ctx.gradients, ctx.dtype = (d_features, d_weight), weight.dtype
+        lm, distill = sums[0].clone(), sums[1] * (teacher is not None)
+        ctx.mark_non_differentiable(lm, distill)
+        return lm + distill_weight * distill, lm, distill
+
+    @staticmethod
+    def backward(ctx: Any, d_total: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+        gradients = [None if stored is None else stored.mul_(d_total).to(ctx.dtype) for stored in ctx.gradients]
+        del ctx.gradients
+        return *gradients, *[None] * 6

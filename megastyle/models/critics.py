@@ -1,0 +1,45 @@
+"""The comparator C and the discriminator D. Both judge a text by GPT-2 features, so gradients reach the generator."""
+
+import torch
+from torch import Tensor, nn
+
+from megastyle.config.settings import Size
+from megastyle.kernels.packing import Packing
+from megastyle.models.portable import Standardize
+from megastyle.models.transformer import Execution, Stack, StackShape
+
+
+class Summarizer(nn.Module):
+    """A text's features to one vector."""
+
+    def __init__(self, feature_width: int, size: Size, execution: Execution):
+        super().__init__()
+        self.shape = StackShape(layers=size.layers, width=size.width, heads=size.heads)
+        self.standardize = Standardize(feature_width)
+        self.input = nn.Linear(feature_width, size.width)
+        self.stack = Stack(self.shape, execution)
+
+    def forward(self, features: Tensor, packing: Packing) -> Tensor:
+        return packing.mean(self.stack(self.input(self.standardize(features)), packing))
+
+
+class Comparator(nn.Module):
+    def __init__(self, feature_width: int, size: Size, execution: Execution):
+        super().__init__()
+        self.summarize = Summarizer(feature_width, size, execution)
+        self.pair_head = nn.Sequential(nn.Linear(2 * size.width, size.width), nn.GELU(), nn.Linear(size.width, 1))
+
+    def same_style(self, first: Tensor, second: Tensor) -> Tensor:
+        """The logit that two summaries share a style. Their order makes no difference."""
+        return self.pair_head(torch.cat([first * second, (first - second).square()], dim=1))[:, 0].float()
+
+
+class Discriminator(nn.Module):
+    def __init__(self, feature_width: int, size: Size, execution: Execution):
+        super().__init__()
+        self.summarize = Summarizer(feature_width, size, execution)
+        self.head = nn.Linear(size.width, 1)
+
+    def forward(self, features: Tensor, packing: Packing) -> Tensor:
+        """The logit that each text's features are the teacher's."""
+        return self.head(self.summarize(features, packing))[:, 0].float()

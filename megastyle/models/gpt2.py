@@ -1,0 +1,73 @@
+"""GPT-2, as the paper divides it: a feature extractor and an output layer."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from megastyle.kernels.packing import Packing
+from megastyle.kernels.text_loss import Projection, TextLoss, centre_rows, text_loss
+from megastyle.models.transformer import INIT_STD, Cache, Execution, Stack, StackShape
+from megastyle.parallel.layers import Embedding, linear, random_weight
+from megastyle.parallel.mesh import Group
+from megastyle.parallel.splits import WHOLE, Split
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gpt2Shape(StackShape):
+    vocabulary: int
+    positions: int
+    tied: bool = True
+
+
+class Trunk(nn.Module):
+    """Tokens to features."""
+
+    def __init__(self, shape: Gpt2Shape, execution: Execution):
+        super().__init__()
+        self.token_embedding = Embedding(shape.vocabulary, shape.width, execution.group, INIT_STD)
+        self.position_embedding = random_weight(shape.positions, shape.width, INIT_STD / 2, WHOLE)
+        self.stack = Stack(shape, execution)
+
+    def forward(
+        self, ids: Tensor, packing: Packing, offsets: Tensor | None = None, cache: Cache | None = None
+    ) -> Tensor:
+        positions = packing.positions if cache is None else cache.positions(packing)
+        embedded = self.token_embedding(ids) + nn.functional.embedding(positions, self.position_embedding)
+        return self.stack(embedded, packing, offsets, cache)
+
+
+class OutputLayer(nn.Module):
+    """Features to logits or to losses. Both go through `forward`, where ZeRO 3 gathers the weight."""
+
+    def __init__(self, shape: Gpt2Shape, group: Group, tied_to: nn.Parameter | None):
+        super().__init__()
+        self.vocabulary, self.group = shape.vocabulary, group
+        split = Split(group, unpadded=shape.vocabulary)
+        self.splits = {"weight": split}
+        self.weight = random_weight(shape.vocabulary, shape.width, INIT_STD, split) if tied_to is None else tied_to
+
+    def forward(
+        self,
+        features: Tensor,
+        targets: Tensor | None = None,
+        teacher: Projection | None = None,
+        distill_weight: float = 0.0,
+    ) -> Tensor | TextLoss:
+        if targets is not None:
+            student = Projection(features, self.weight)
+            return text_loss(student, targets, self.vocabulary, self.group, teacher, distill_weight)
+        return self.group.gather(linear(features, self.weight).T).T[:, : self.vocabulary].float()
+
+    def centre(self) -> None:
+        """For decoding in bf16. It unties the weight, so it is not for training."""
+        with torch.no_grad():
+            self.weight = nn.Parameter(centre_rows(self.weight, self.group))
+
+
+class Gpt2(nn.Module):
+    def __init__(self, shape: Gpt2Shape, execution: Execution):
+        super().__init__()
+        self.shape, self.execution = shape, execution
+        self.trunk = Trunk(shape, execution)
+        self.output = OutputLayer(shape, execution.group, self.trunk.token_embedding.weight if shape.tied else None)

@@ -1,0 +1,100 @@
+"""How a reference becomes a style code, a prompt and guidance.
+
+Hugging Face exports carry a copy of this file, so it imports nothing but torch.
+"""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+DEFAULT_STRENGTH = 0.4
+PROMPT_REFERENCE_TOKENS = 128
+GUIDED_CANDIDATES = 200
+
+
+class Standardize(nn.Module):
+    """A fixed shift and scale. A few of GPT-2's features are a hundred times the rest, which stalls new layers."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, width: int):
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("std", torch.ones(width))
+
+    def fit(self, features: Tensor) -> None:
+        std, self.mean = torch.std_mean(features.float(), dim=0)
+        self.std = std.clamp(min=1e-3)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (features - self.mean) / self.std
+
+
+class StyleHead(nn.Module):
+    """The paper's three position-wise layers, then a mean over tokens."""
+
+    def __init__(self, width: int, code_width: int):
+        super().__init__()
+        self.standardize = Standardize(width)
+        self.hidden = nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.Linear(width, width), nn.GELU())
+        self.output = nn.Linear(width, code_width)
+
+    def forward(self, features: Tensor, mean: Callable[[Tensor], Tensor]) -> Tensor:
+        # The last layer is affine, so it can follow the mean and run once for each text.
+        return self.output(mean(self.hidden(self.standardize(features))))
+
+
+def reference_windows(reference: Sequence[int], window: int) -> list[Sequence[int]]:
+    """Even pieces no longer than the paragraphs that the encoder was trained on."""
+    count = -(-len(reference) // window)
+    return [reference[len(reference) * i // count : len(reference) * (i + 1) // count] for i in range(count)]
+
+
+def pool_codes(codes: Tensor, windows: Sequence[Sequence[int]]) -> Tensor:
+    """The mean over all of a reference's tokens, from the codes of its windows."""
+    lengths = torch.tensor([len(window) for window in windows], dtype=torch.float32, device=codes.device)
+    return lengths @ codes.float() / lengths.sum()
+
+
+def code_to_offsets(code: Tensor, project: Callable[[Tensor], Tensor], width: int) -> Tensor:
+    """(sequences, code width) to (sequences, norms, 2, width). `project` has no bias, so a zero code is no style."""
+    return project(code * code.shape[-1] ** -0.5).unflatten(-1, (-1, 2, width))
+
+
+def modulate(weight: Tensor, bias: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
+    """Equation 8's scale and shift. Both move in units of the norm's own gain, which differs widely by channel."""
+    scale_offset, shift_offset = offsets.unbind(-2)
+    return torch.addcmul(weight, weight, scale_offset), torch.addcmul(bias, weight, shift_offset)
+
+
+def separator_tokens(encode: Callable[[str], list[int]]) -> list[int]:
+    """A blank line. GPT-2 has one token for it, but in running text only ever saw it as two."""
+    return 2 * encode("\n")
+
+
+def build_prompt(
+    context: Sequence[int], references: Sequence[Sequence[int]], separator: Sequence[int], room: int
+) -> list[int]:
+    """The context, after as much of the start of each reference as fits in `room` tokens."""
+    budget = min(PROMPT_REFERENCE_TOKENS, room - len(context))
+    shown = references[: max(1, budget // 32)]  # Shorter excerpts would show little of a style.
+    prompt: list[int] = []
+    for reference in shown:
+        if excerpt := reference[: max(0, budget // len(shown) - len(separator))]:
+            prompt += [*excerpt, *separator]
+    return [*prompt, *context]
+
+
+def choose_strength(strength: float | None, code_only: bool) -> float:
+    if strength is not None:
+        return strength
+    return 0.0 if code_only else DEFAULT_STRENGTH
+
+
+def guide(styled: Tensor, bare: Tensor, strength: float) -> Tensor:
+    """Pushes the logits away from those with no style, among the likeliest tokens only, so that text stays fluent."""
+    best, tokens = styled.topk(min(GUIDED_CANDIDATES, styled.shape[-1]))
+    pushed = best + strength * (best - bare.gather(-1, tokens))
+    return torch.full_like(styled, -torch.inf).scatter_(-1, tokens, torch.where(best.isfinite(), pushed, best))

@@ -1,0 +1,170 @@
+"""The one transformer block, and a stack of them, over packed sequences.
+
+Under tensor parallelism a rank holds some heads and hidden units for all tokens, and, in the residual stream and
+the norms, all channels for its share of the tokens.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from megastyle.kernels.adaptive_norm import add_and_normalize
+from megastyle.kernels.attention import packed_attention
+from megastyle.kernels.packing import Packing
+from megastyle.models.portable import modulate
+from megastyle.parallel.collectives import fan_out, share, unshare, unshare_and_fan_out
+from megastyle.parallel.layers import ColumnLinear, RowLinear
+from megastyle.parallel.mesh import ALONE, Group
+
+INIT_STD = 0.02
+_tanh_gelu = partial(F.gelu, approximate="tanh")
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu_new": _tanh_gelu,
+    "gelu_fast": _tanh_gelu,
+    "gelu_pytorch_tanh": _tanh_gelu,
+    "gelu": F.gelu,
+    "relu": F.relu,
+    "silu": F.silu,
+    "swish": F.silu,
+    "tanh": torch.tanh,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class StackShape:
+    """What a stack computes."""
+
+    layers: int
+    width: int
+    heads: int
+    inner_width: int | None = None
+    activation: str = "gelu_new"
+    norm_eps: float = 1e-5
+    scale_by_head_width: bool = True
+    scale_by_depth: bool = False
+
+    @property
+    def hidden(self) -> int:
+        return self.inner_width or 4 * self.width
+
+
+@dataclass(frozen=True)
+class Execution:
+    """How a stack is run."""
+
+    group: Group = ALONE
+    dropout: float = 0.0
+    recompute: bool = False
+
+
+class Cache(Protocol):
+    """The keys and values of earlier tokens, while decoding."""
+
+    def positions(self, packing: Packing) -> Tensor: ...
+
+    def attend(self, layer: int, qkv: Tensor, packing: Packing, scale: float) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """What every block must know about the tokens of one pass."""
+
+    packing: Packing
+    own_share: Packing
+    cache: Cache | None
+
+
+class AddNorm(nn.Module):
+    """Adds the last branch to the residual stream, then normalises. Style offsets make the norm adaptive."""
+
+    def __init__(self, shape: StackShape, execution: Execution):
+        super().__init__()
+        self.eps, self.execution = shape.norm_eps, execution
+        self.weight = nn.Parameter(torch.ones(shape.width))
+        self.bias = nn.Parameter(torch.zeros(shape.width))
+
+    def forward(
+        self, stream: Tensor, branch: Tensor | None, tokens: Tokens, offsets: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        group, dropout = self.execution.group, self.execution.dropout
+        if dropout and self.training:
+            # The first norm has no branch, and its stream is the embeddings.
+            stream, branch = (
+                (F.dropout(stream, dropout), None) if branch is None else (stream, F.dropout(branch, dropout))
+            )
+        scale, shift = fan_out(self.weight, group), fan_out(self.bias, group)
+        if offsets is not None:
+            scale, shift = modulate(scale, shift, offsets)
+        return add_and_normalize(stream, branch, scale, shift, tokens.own_share, self.eps)
+
+
+class Block(nn.Module):
+    """GPT-2's block. It leaves its last residual add to the next norm, which fuses it."""
+
+    def __init__(self, shape: StackShape, layer: int, execution: Execution):
+        super().__init__()
+        self.layer, self.group = layer, execution.group
+        self.head_width = shape.width // shape.heads
+        self.scale = self.head_width**-0.5 if shape.scale_by_head_width else 1.0
+        self.scale /= layer + 1 if shape.scale_by_depth else 1
+        self.activation = ACTIVATIONS[shape.activation]
+        residual_std = INIT_STD / (2 * shape.layers) ** 0.5
+        self.attention_norm = AddNorm(shape, execution)
+        self.qkv = ColumnLinear(shape.width, 3 * shape.width, self.group, INIT_STD, pieces=3)
+        self.attention_output = RowLinear(shape.width, shape.width, self.group, residual_std)
+        self.mlp_norm = AddNorm(shape, execution)
+        self.mlp_input = ColumnLinear(shape.width, shape.hidden, self.group, INIT_STD)
+        self.mlp_output = RowLinear(shape.hidden, shape.width, self.group, residual_std)
+
+    def forward(
+        self,
+        stream: Tensor,
+        branch: Tensor | None,
+        tokens: Tokens,
+        attention_offsets: Tensor | None,
+        mlp_offsets: Tensor | None,
+    ) -> tuple[Tensor, Tensor]:
+        count = tokens.packing.tokens
+        attend = packed_attention if tokens.cache is None else partial(tokens.cache.attend, self.layer)
+
+        stream, normal = self.attention_norm(stream, branch, tokens, attention_offsets)
+        qkv = self.qkv(unshare_and_fan_out(normal, count, self.group)).view(count, 3, -1, self.head_width)
+        attended = self.attention_output(attend(qkv, tokens.packing, self.scale))
+
+        stream, normal = self.mlp_norm(stream, attended, tokens, mlp_offsets)
+        hidden = self.activation(self.mlp_input(unshare_and_fan_out(normal, count, self.group)))
+        return stream, self.mlp_output(hidden)
+
+
+class Stack(nn.Module):
+    def __init__(self, shape: StackShape, execution: Execution):
+        super().__init__()
+        self.execution = execution
+        self.blocks = nn.ModuleList(Block(shape, layer, execution) for layer in range(shape.layers))
+        self.final_norm = AddNorm(shape, execution)
+
+    def forward(
+        self, inputs: Tensor, packing: Packing, offsets: Tensor | None = None, cache: Cache | None = None
+    ) -> Tensor:
+        """(tokens, width) to the same, both whole on every rank.
+
+        `offsets` is (sequences, norms, 2, width), for the norms in order; those past its end stay plain.
+        """
+        group = self.execution.group
+        tokens = Tokens(packing, packing.share(group), cache)
+        for_norms = iter(() if offsets is None else offsets.unbind(1))
+        stream, branch = share(inputs, group), None
+        for block in self.blocks:
+            arguments = stream, branch, tokens, next(for_norms, None), next(for_norms, None)
+            if self.execution.recompute and torch.is_grad_enabled():
+                stream, branch = checkpoint(block, *arguments, use_reentrant=False)
+            else:
+                stream, branch = block(*arguments)
+        _, features = self.final_norm(stream, branch, tokens, next(for_norms, None))
+        return unshare(features, packing.tokens, group)

@@ -1,0 +1,1 @@
+"""Ranks, their groups, and the layers that are split over them."""

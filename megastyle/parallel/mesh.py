@@ -1,0 +1,134 @@
+"""The ranks of a job, arranged as tensor-parallel by data-parallel groups."""
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from megastyle.errors import UsageError
+from megastyle.parallel.launcher import LOOPBACK, Launch
+
+
+@dataclass(frozen=True)
+class Group:
+    """Ranks that communicate. The default is this process alone, which needs no torch.distributed."""
+
+    size: int = 1
+    rank: int = 0
+    handle: Any = None
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # A copied network stays on the same ranks.
+
+    def sum_(self, tensor: Tensor) -> Tensor:
+        if self.size > 1:
+            dist.all_reduce(tensor, group=self.handle)
+        return tensor
+
+    def gather(self, share: Tensor) -> Tensor:
+        """Every rank's share, one after the other along the first dimension."""
+        if self.size == 1:
+            return share
+        whole = share.new_empty(self.size * len(share), *share.shape[1:])
+        dist.all_gather_into_tensor(whole, share.contiguous(), group=self.handle)
+        return whole
+
+    def sum_and_share(self, whole: Tensor) -> Tensor:
+        share = whole.new_empty(len(whole) // self.size, *whole.shape[1:])
+        dist.reduce_scatter_tensor(share, whole.contiguous(), group=self.handle)
+        return share
+
+
+ALONE = Group()
+
+
+@dataclass(frozen=True)
+class Mesh:
+    world: Group = ALONE
+    tensor: Group = ALONE
+    data: Group = ALONE
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+
+    @property
+    def leads(self) -> bool:
+        """Whether this is the one rank that writes files and talks to the user."""
+        return self.world.rank == 0
+
+    def on_leader(self, action: Callable[[], Any]) -> Any:
+        """Runs `action` on the leader. Every rank gets its result, which must fit in JSON, or its UsageError."""
+        if self.world.size == 1:
+            return action()
+        outcome: dict[str, Any] = {}
+        if self.leads:
+            try:
+                outcome["result"] = action()
+            except UsageError as error:
+                outcome["error"] = str(error)
+        outcome = json.loads(self._broadcast(json.dumps(outcome).encode()))
+        if "error" in outcome:
+            raise UsageError(outcome["error"])
+        return outcome["result"]
+
+    def _broadcast(self, message: bytes) -> bytes:
+        length = torch.tensor(len(message), device=self.device)
+        dist.broadcast(length, 0)
+        content = torch.frombuffer(bytearray(message.ljust(int(length))), dtype=torch.uint8).to(self.device)
+        dist.broadcast(content, 0)
+        return content.cpu().numpy().tobytes()
+
+
+def join_mesh(launch: Launch, tensor_size: int) -> Mesh:
+    """Joins the other ranks. Neighbours form a tensor group, since that one needs the fastest links."""
+    device = _claim_device(launch)
+    os.environ["LOCAL_RANK"] = str(device.index or 0)  # DeepSpeed takes its device from here.
+    if launch.host == LOOPBACK and sys.platform == "linux":
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    if not dist.is_initialized():
+        _join(launch, device)
+    world = Group(launch.world_size, launch.rank, dist.group.WORLD)
+    ranks = torch.arange(world.size).view(-1, tensor_size)
+    return Mesh(world, _own_group(ranks, world), _own_group(ranks.T, world), device)
+
+
+def leave_mesh() -> None:
+    """Ends a process's part in a job. Without this, ranks abort one another on exit."""
+    if dist.is_initialized():
+        dist.barrier()
+        dist.destroy_process_group()
+
+
+def _claim_device(launch: Launch) -> torch.device:
+    if not torch.cuda.is_available():
+        if launch.local_size > 1 and "OMP_NUM_THREADS" not in os.environ:
+            torch.set_num_threads(max(1, torch.get_num_threads() // launch.local_size))
+        return torch.device("cpu")
+    gpus = torch.cuda.device_count()
+    if launch.local_size > gpus:
+        raise UsageError(
+            f"{launch.local_size} ranks were started on a host where they see {gpus} GPUs. "
+            "Start one rank for each GPU, and let every rank see all of its host's GPUs."
+        )
+    torch.cuda.set_device(launch.local_rank)
+    return torch.device("cuda", launch.local_rank)
+
+
+def _join(launch: Launch, device: torch.device) -> None:
+    backend = "nccl" if device.type == "cuda" else "gloo"
+    if launch.world_size == 1:
+        dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+    else:
+        address = f"tcp://{launch.host}:{launch.port}"
+        dist.init_process_group(backend, address, rank=launch.rank, world_size=launch.world_size)
+
+
+def _own_group(memberships: Tensor, world: Group) -> Group:
+    if len(memberships) == 1:
+        return world
+    handle, _ = dist.new_subgroups_by_enumeration(memberships.tolist())
+    return Group(memberships.shape[1], dist.get_rank(handle), handle)

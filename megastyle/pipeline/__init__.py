@@ -1,0 +1,1 @@
+"""Whole jobs: a recipe's stages in order, their cost, and the export."""

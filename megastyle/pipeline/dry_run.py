@@ -1,0 +1,118 @@
+"""What a job would cost, worked out on networks that have shapes but no numbers."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import mean
+
+import numpy as np
+import torch
+from rich.console import Console
+from rich.table import Column, Table
+from torch import nn
+
+from megastyle.checkpoint.run import COMPARATOR, GAN, STAGES, TEACHER
+from megastyle.config.settings import Settings
+from megastyle.data.corpus import Corpus
+from megastyle.data.sampler import Batch, PairSampler, divide_batch
+from megastyle.demo.corpus import demo_corpus
+from megastyle.errors import UsageError
+from megastyle.hardware import compute_dtype, default_device
+from megastyle.kernels.text_loss import CHUNK_TOKENS
+from megastyle.models.critics import Comparator
+from megastyle.models.gpt2 import Gpt2
+from megastyle.parallel.launcher import detect_launch
+from megastyle.parallel.mesh import ALONE, Group
+from megastyle.pipeline.job import Job, plan_job
+from megastyle.tasks.comparator import ComparatorTask
+from megastyle.tasks.language_model import LanguageModelTask
+from megastyle.tasks.style_gan import StyleGanTask
+from megastyle.training.task import Task
+
+_SAMPLED_STEPS = 8
+_HOST = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Estimate:
+    trained_parameters: int
+    frozen_parameters: int
+    flops: float
+    """Of one step, over all ranks."""
+    memory: dict[str, float]
+    """Bytes on one rank."""
+
+
+def estimate(job: Job, stage: str, ranks: int, full_length: bool = False) -> Estimate:
+    settings, device = job.settings, default_device()
+    tensor, zero = settings.parallel.tensor, settings.parallel.zero
+    data, size = ranks // tensor, compute_dtype(settings.train.precision, device).itemsize
+    whole = _empty_task(job, stage, ALONE)
+    trained, frozen = _count_parameters(_empty_task(job, stage, Group(tensor)))
+
+    sampler = PairSampler(job.corpus, "train", settings.data, job.batch_size(stage), [settings.train.seed])
+    parts = divide_batch(job.batch_size(stage), settings.train.micro_batch_size, Group(data))
+    steps = [[sampler.batch(step, rows, _HOST) for rows in parts] for step in range(_SAMPLED_STEPS)]
+    costs = [[whole.cost(_lengthened(batch, job) if full_length else batch) for batch in step] for step in steps]
+    largest = max((cost for step in costs for cost in step), key=lambda cost: cost.activations)
+    # A chunk has its logits and, on a CPU, their fp32 softmax.
+    logits = min(largest.logit_tokens, CHUNK_TOKENS[device.type]) * job.shape.vocabulary
+    logit_bytes = (
+        logits * (size + 4 * (device.type == "cpu")) * (2 if stage == GAN and settings.generator.distill_weight else 1)
+    )
+    memory = {
+        "weights": size * (frozen + trained / (data if zero == 3 else 1)),
+        # ZeRO also gathers its share of them into one fp32 tensor for the update.
+        "gradients": size * trained / (data if zero >= 2 else 1) + 4 * trained / data,
+        "optimizer": 0 if settings.parallel.offload_optimizer else 12 * trained / data,
+        "activations": (size * largest.activations + logit_bytes) / tensor,
+    }
+    return Estimate(*_count_parameters(whole), data * mean(sum(cost.flops for cost in step) for step in costs), memory)
+
+
+def print_plan(settings: Settings, corpus_folder: Path | None, ranks: int | None) -> None:
+    ranks = detect_launch().world_size if ranks is None else ranks
+    if ranks < 1:
+        raise UsageError(f"--ranks is {ranks}; it must be 1 or more.")
+    with ExitStack() as held:
+        job = plan_job(settings, Corpus(corpus_folder or held.enter_context(demo_corpus())), ranks, None)
+        stages = [stage for stage in STAGES if job.steps(stage) and not job.shared_from(stage)]
+        estimates = [estimate(job, stage, ranks, full_length=corpus_folder is None) for stage in stages]
+    table = Table("", *(Column(stage, justify="right") for stage in stages), box=None)
+    table.add_row("trained parameters", *(f"{each.trained_parameters:,}" for each in estimates))
+    table.add_row("frozen parameters", *(f"{each.frozen_parameters:,}" for each in estimates))
+    for part in estimates[0].memory:
+        table.add_row(f"GB of {part}", *(f"{each.memory[part] / 1e9:.3f}" for each in estimates))
+    table.add_row("GB of memory for each rank", *(f"{sum(each.memory.values()) / 1e9:.3f}" for each in estimates))
+    table.add_row("FLOPs for each step", *(f"{each.flops:.3g}" for each in estimates))
+    table.add_row("steps", *(f"{job.steps(stage):,}" for stage in stages))
+    Console().print(table)
+    tensor, dtype = settings.parallel.tensor, compute_dtype(settings.train.precision, default_device())
+    texts = "this corpus" if corpus_folder else "GPT-2's tokenizer and paragraphs of full length (there is no --corpus)"
+    print(
+        f"Calculated for tensor {tensor} x data {ranks // tensor}, ZeRO {settings.parallel.zero}, "
+        f"{str(dtype).removeprefix('torch.')} and {texts}. The runtime's own memory comes on top."
+    )
+
+
+def _empty_task(job: Job, stage: str, group: Group) -> Task:
+    with torch.device("meta"):
+        teacher = Gpt2(job.shape, job.execution(group))
+        if stage == TEACHER:
+            return LanguageModelTask(teacher, job.settings)
+        if stage == COMPARATOR:
+            return ComparatorTask(teacher, job.settings, len(job.corpus.styles))
+        comparator = Comparator(job.shape.width, job.settings.comparator, teacher.execution)
+        return StyleGanTask(teacher, comparator, job.settings, job.corpus)
+
+
+def _count_parameters(task: Task) -> tuple[int, int]:
+    trained, frozen = nn.ModuleList(phase.network for phase in task.phases), nn.ModuleList(task.frozen)
+    return sum(p.numel() for p in trained.parameters()), sum(p.numel() for p in frozen.parameters())
+
+
+def _lengthened(batch: Batch, job: Job) -> Batch:
+    length = min(job.settings.data.max_tokens, job.shape.positions)
+    context = min(job.settings.data.context_tokens, length - 1)
+    paragraphs = [replace(each, tokens=np.zeros(length), context=context) for each in batch.paragraphs]
+    return Batch.pack(paragraphs, batch.same_style, batch.other_style, _HOST)

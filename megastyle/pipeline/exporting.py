@@ -1,0 +1,128 @@
+"""Writes a model as a Hugging Face folder, and checks the folder against its source before it appears."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+from torch import Tensor
+
+from megastyle import models
+from megastyle.checkpoint.huggingface import config_from_shape, to_their_layout
+from megastyle.config.decoding import Decoding
+from megastyle.decoding.style_model import Reference, StyleModel
+from megastyle.errors import UsageError
+from megastyle.files import new_folder
+from megastyle.models.portable import modulate, separator_tokens
+from megastyle.parallel.splits import whole_tensors
+from megastyle.pipeline.loading import EXPORT_VERSION, load, load_teacher
+from megastyle.pipeline.model_cards import model_card
+
+TOLERANCE = 1e-3
+_CODE_FILES = ("modeling_megastyle.py", "portable.py")
+_PROBE_TEXT = "On the third day, 40 of us went down to the harbour.\nWho was waiting there?"
+_PROBE_REFERENCE = "Stir well, and leave it to cool. It keeps for a week! Serve it with bread, or with nothing at all."
+
+
+def export(source: str | Path, out: str | Path, *, reference: Reference = None, teacher: bool = False) -> float:
+    """Writes the whole generator; with a `reference`, a stock GPT-2 in that style; or the run's `teacher`.
+
+    Returns the largest difference between the export's log-probabilities and the source's.
+    """
+    if teacher and reference:
+        raise UsageError("The teacher has no style. Give either --teacher or --reference.")
+    with new_folder(Path(out)) as folder:
+        model = load_teacher(source) if teacher else load(source, precision="fp32", device="cpu")
+        if not teacher and model.generator is None:
+            raise UsageError(f"{source} is a plain GPT-2 already. Export a run instead.")
+        kind = "teacher" if teacher else "stock" if reference else "full"
+        tensors = dict(whole_tensors(model.decoder))
+        config = config_from_shape(model.decoder.shape) | {"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"]}
+        if kind == "stock":
+            _fold_style(tensors, model, reference)
+        elif kind == "full":
+            _add_style_encoder(tensors, config, model, folder)
+        save_file(dict(to_their_layout(tensors.items())), folder / "model.safetensors", {"format": "pt"})
+        _write_settings(folder, config, model)
+        (folder / "README.md").write_text(model_card(kind, model.decoder.shape), encoding="utf-8")
+        return _verify(folder, kind, model, reference)
+
+
+def _fold_style(tensors: dict[str, Tensor], model: StyleModel, reference: Reference) -> None:
+    """For one fixed code, an adaptive LayerNorm is an ordinary one."""
+    offsets = model.offsets(reference)
+    assert offsets is not None
+    norms = [name.removesuffix(".weight") for name in tensors if name.endswith("_norm.weight")]
+    for norm, own in zip(norms, offsets[0], strict=False):  # The final norm may have none.
+        weight, bias = f"{norm}.weight", f"{norm}.bias"
+        tensors[weight], tensors[bias] = modulate(tensors[weight], tensors[bias], own)
+
+
+def _add_style_encoder(tensors: dict[str, Tensor], config: dict[str, Any], model: StyleModel, folder: Path) -> None:
+    generator = model.generator
+    assert generator
+    own_encoder = generator.encoder is not generator.decoder.trunk
+    parts = {"style_head": generator.style_head, "injection": generator.injection}
+    tensors.update(whole_tensors(torch.nn.ModuleDict(parts | ({"encoder": generator.encoder} if own_encoder else {}))))
+    config["model_type"], config["architectures"] = "megastyle", ["MegastyleForCausalLM"]
+    config["auto_map"] = {
+        "AutoConfig": "modeling_megastyle.MegastyleConfig",
+        "AutoModelForCausalLM": "modeling_megastyle.MegastyleForCausalLM",
+    }
+    config["style"] = {
+        "version": EXPORT_VERSION,
+        "fingerprint": model.fingerprint,
+        "injection": generator.settings.injection,
+        "code_width": generator.settings.code_width,
+        "adapt_final_norm": generator.settings.adapt_final_norm,
+        "own_encoder": own_encoder,
+        "window": model.window,
+        "separator": separator_tokens(model.tokenizer.encode),
+    }
+    for name in _CODE_FILES:
+        shutil.copyfile(Path(models.__file__).with_name(name), folder / name)
+
+
+def _write_settings(folder: Path, config: dict[str, Any], model: StyleModel) -> None:
+    end, defaults = model.tokenizer.end_of_text, Decoding()
+    special = {"bos_token_id": end, "eos_token_id": end, "pad_token_id": end}
+    sampling = {name: getattr(defaults, name) for name in ("max_new_tokens", "temperature", "top_k")}
+    model.tokenizer.save(folder)
+    tokenizer = json.loads((folder / "tokenizer_config.json").read_bytes())
+    files = {
+        "config.json": config | special | {"dtype": "float32"},
+        "generation_config.json": sampling | special | {"do_sample": True},
+        "tokenizer_config.json": tokenizer
+        | {
+            "pad_token": tokenizer.get("pad_token") or tokenizer.get("eos_token"),
+            "padding_side": "left",
+            "model_max_length": model.decoder.shape.positions,
+        },
+    }
+    for name, content in files.items():
+        (folder / name).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+
+@torch.no_grad()
+def _verify(folder: Path, kind: str, model: StyleModel, reference: Reference) -> float:
+    from transformers import GPT2LMHeadModel
+    from transformers.utils import logging
+
+    from megastyle.models.modeling_megastyle import MegastyleForCausalLM
+
+    logging.disable_progress_bar()
+    tokenizer, style = model.tokenizer, {}
+    text = tokenizer.decode(tokenizer.encode(_PROBE_TEXT)[: model.decoder.shape.positions // 2])
+    if kind == "full":
+        reference, style = _PROBE_REFERENCE, {"reference_ids": torch.tensor([tokenizer.encode(_PROBE_REFERENCE)])}
+    exported = (MegastyleForCausalLM if kind == "full" else GPT2LMHeadModel).from_pretrained(folder)
+    theirs = exported(torch.tensor([tokenizer.encode(text)]), **style).logits[0].log_softmax(-1)
+    difference = float((theirs - model.log_probabilities(text, reference)).abs().max())
+    if not difference <= TOLERANCE:
+        raise UsageError(
+            f"The export's log-probabilities differ from the source's by {difference:.2g}, above {TOLERANCE}, "
+            "so nothing was written. Please report this, with your version of transformers."
+        )
+    return difference

@@ -1,0 +1,119 @@
+"""A recipe on a corpus and a number of ranks, checked before anything is built or written."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from megastyle.checkpoint.huggingface import TheirWeights, fetch_model, read_config, shape_from_config
+from megastyle.checkpoint.run import COMPARATOR, GAN, TEACHER, Run, check_same_teacher, is_run
+from megastyle.config.settings import NewGpt2, Settings, Size
+from megastyle.data.corpus import Corpus
+from megastyle.data.sampler import divide_batch
+from megastyle.data.tokenizer import stored_vocabulary
+from megastyle.errors import UsageError
+from megastyle.models.gpt2 import Gpt2Shape
+from megastyle.models.transformer import Execution
+from megastyle.parallel.mesh import Group, Mesh
+
+
+@dataclass(frozen=True)
+class Job:
+    settings: Settings
+    corpus: Corpus
+    shape: Gpt2Shape
+
+    def steps(self, stage: str) -> int:
+        settings = self.settings
+        return {TEACHER: settings.teacher.steps, COMPARATOR: settings.comparator.steps, GAN: settings.train.steps}[
+            stage
+        ]
+
+    def batch_size(self, stage: str) -> int:
+        share = self.settings.comparator.batch_share if stage == COMPARATOR else 1
+        return max(1, round(self.settings.train.batch_size * share))
+
+    def shared_from(self, stage: str) -> str | None:
+        return {TEACHER: self.settings.teacher.run, COMPARATOR: self.settings.comparator.run}.get(stage)
+
+    def execution(self, group: Group) -> Execution:
+        return Execution(group, self.settings.model.dropout, self.settings.parallel.activation_checkpointing)
+
+
+def plan_job(settings: Settings, corpus: Corpus, ranks: int, out: Path | None) -> Job:
+    """`out` is None for a dry run, which needs no weights."""
+    # A run that has its stages needs neither the hub nor the runs that it copied them from.
+    earlier = Run(out, Mesh()) if out and is_run(out) else None
+    shape = earlier.shape if earlier else _find_shape(settings, corpus, weights=out is not None)
+    job = Job(settings, corpus, shape)
+    if not earlier:
+        _check_lengths(job)
+        _check_shared_comparator(settings)
+    _check_layout(job, ranks)
+    return job
+
+
+def _find_shape(settings: Settings, corpus: Corpus, weights: bool) -> Gpt2Shape:
+    start = settings.model.gpt2
+    vocabulary: dict[str, int] | None
+    if name := settings.teacher.run:
+        run = Run(Path(name), Mesh())
+        run.require(TEACHER)
+        shape, vocabulary = run.shape, run.tokenizer.vocabulary
+    elif isinstance(start, NewGpt2):
+        if not settings.teacher.steps:
+            raise UsageError("teacher.steps=0 would leave a new teacher untrained. Raise it, or name a model.gpt2.")
+        return Gpt2Shape(**start.model_dump(), vocabulary=corpus.tokenizer.size)
+    else:
+        name, folder = start, fetch_model(start, weights=weights)
+        shape, vocabulary = shape_from_config(read_config(folder), name), stored_vocabulary(folder)
+        if weights:
+            TheirWeights(folder)
+    own = corpus.tokenizer
+    if own.size > shape.vocabulary or (vocabulary is not None and not vocabulary.items() <= own.vocabulary.items()):
+        raise UsageError(
+            f"The corpus was made with the tokenizer {corpus.manifest['tokenizer']}, which is not that of {name}. "
+            f"Run prepare again with --tokenizer {name}."
+        )
+    return shape
+
+
+def _check_lengths(job: Job) -> None:
+    longest = min(job.settings.data.max_tokens, job.corpus.max_tokens)
+    if longest > job.shape.positions:
+        raise UsageError(
+            f"Paragraphs have up to {longest} tokens, but the model has {job.shape.positions} positions. "
+            f"Set data.max_tokens={job.shape.positions}."
+        )
+
+
+def _check_shared_comparator(settings: Settings) -> None:
+    if not settings.comparator.run:
+        return
+    source = Run(Path(settings.comparator.run), Mesh())
+    comparator = source.require(COMPARATOR)
+    if settings.teacher.run:
+        check_same_teacher(comparator, Run(Path(settings.teacher.run), Mesh()).require(TEACHER))
+    elif settings.teacher.steps:
+        raise UsageError(f"A comparator reads the features of its own teacher. Add teacher.run={source.folder}.")
+    for key in Size.model_fields:
+        if (theirs := getattr(source.settings.comparator, key)) != getattr(settings.comparator, key):
+            raise UsageError(f"The comparator of {source.folder} has another size. Set comparator.{key}={theirs}.")
+
+
+def _check_layout(job: Job, ranks: int) -> None:
+    settings, tensor = job.settings, job.settings.parallel.tensor
+    if ranks % tensor:
+        raise UsageError(
+            f"parallel.tensor={tensor} needs a multiple of {tensor} ranks, and there {'is' if ranks == 1 else 'are'} "
+            f"{ranks}. Start more (deepspeed --num_gpus {tensor} launch/train_gan.py ...), or set parallel.tensor=1."
+        )
+    divided = {
+        "GPT-2's heads": job.shape.heads,
+        "GPT-2's hidden units": job.shape.hidden,
+        "comparator.heads": settings.comparator.heads,
+        "discriminator.heads": settings.discriminator.heads,
+    }
+    for name, count in divided.items():
+        if count % tensor:
+            raise UsageError(f"parallel.tensor={tensor} does not divide {name} ({count}). Choose a divisor.")
+    for stage in (GAN, COMPARATOR):
+        divide_batch(job.batch_size(stage), settings.train.micro_batch_size, Group(ranks // tensor))

@@ -1,0 +1,20 @@
+"""`train`, as the API and the commands call it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from megastyle.config.recipes import load_settings
+from megastyle.training.stopping import StopRequests
+
+
+def train(recipe: str | Path, corpus: str | Path, out: str | Path, overrides: Mapping[str, Any] | None = None) -> Path:
+    """Trains each stage that the run `out` lacks. Raises `Stopped` after a signal or at `train.max_minutes`."""
+    # Entered before the slow imports, so that a signal meanwhile still ends in an orderly stop.
+    with StopRequests() as stop:
+        settings = load_settings(recipe, overrides)
+        from megastyle.data.corpus import Corpus
+        from megastyle.pipeline.stages import train_stages
+
+        train_stages(settings, Corpus(Path(corpus)), Path(out), stop)
+    return Path(out)

@@ -1,0 +1,1 @@
+"""The one trainer. It knows tasks only through training.task."""

@@ -1,0 +1,105 @@
+"""launch/train_gan.sbatch on a real Slurm of one node, which listens on 127.0.0.1 only."""
+
+import os
+import secrets
+import shutil
+import socket
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from megastyle.parallel.launcher import free_port
+from tests.helpers import BRIEF, execute, metrics, start, wait_until, words
+
+DAEMONS = {name: shutil.which(name, path=f"{os.defpath}:/usr/sbin") for name in ("munged", "slurmctld", "slurmd")}
+pytestmark = pytest.mark.skipif(
+    not all(DAEMONS.values()) or os.geteuid() != 0, reason="needs root, and Debian's slurm-wlm and munge"
+)
+
+CONFIG = """
+ClusterName=test
+SlurmctldHost={host}(127.0.0.1)
+SlurmctldPort={ports[0]}
+SlurmdPort={ports[1]}
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+SlurmUser=root
+AuthInfo=socket={home}/munge.socket,cred_expire=10
+StateSaveLocation={home}/state
+SlurmdSpoolDir={home}/spool
+SlurmctldPidFile={home}/slurmctld.pid
+SlurmdPidFile={home}/slurmd.pid
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+SlurmdParameters=config_overrides
+SchedulerParameters=sched_interval=1,batch_sched_delay=0
+NodeName={host} NodeAddr=127.0.0.1 CPUs=4
+PartitionName=main Nodes={host} Default=YES State=UP
+"""
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    """Gives a function that runs a Slurm command."""
+    with tempfile.TemporaryDirectory() as name:  # Short enough for a socket's path.
+        home, host = Path(name), socket.gethostname().split(".")[0]
+        config, key = home / "slurm.conf", home / "munge.key"
+        config.write_text(CONFIG.format(host=host, home=home, ports=[free_port(), free_port()]))
+        key.write_bytes(secrets.token_bytes(128))
+        key.chmod(0o600)
+        files = [f"--{kind}-file={home}/munge.{kind}" for kind in ("key", "pid", "seed")]
+
+        def command(*arguments, status=0):
+            return execute(*arguments, env={"SLURM_CONF": str(config)}, status=status).stdout.strip()
+
+        daemons = [
+            start(DAEMONS["munged"], "-F", "--force", f"--socket={home}/munge.socket", *files, log=home / "munged.log")
+        ]
+        try:
+            wait_until((home / "munge.socket").exists, 20)
+            daemons += [
+                start(DAEMONS[each], "-D", "-f", config, log=home / f"{each}.log") for each in ("slurmctld", "slurmd")
+            ]
+            wait_until(lambda: command("sinfo", "--noheader", "--format=%T", status=None) == "idle", 60)
+            yield command
+            command("scancel", "--partition=main")
+            wait_until(lambda: not command("squeue", "--noheader"), 60)
+        finally:
+            for daemon in reversed(daemons):
+                daemon.terminate()
+                daemon.wait(30)
+
+
+def submit(slurm, corpus, tmp_path, steps):
+    arguments = ["tiny", "--corpus", corpus.folder, "--out", tmp_path / "run", *words(BRIEF | {"train.steps": steps})]
+    job = slurm("sbatch", "--parsable", "--ntasks=2", f"--output={tmp_path}/log", "launch/train_gan.sbatch", *arguments)
+    return job, lambda: slurm("squeue", "--noheader", "--states=all", "--format=%T", f"--jobs={job}")
+
+
+def test_a_job_is_signalled_requeued_and_finishes(slurm, corpus, tmp_path):
+    job, state = submit(slurm, corpus, tmp_path, 90)
+
+    def starts():
+        return {line["started_at"] for line in metrics(tmp_path / "run", "gan")}
+
+    # To the ranks, as at the time limit; then to the batch script alone.
+    for count, options in enumerate([["--signal=USR1"], ["--signal=TERM", "--batch"]], start=1):
+        wait_until(lambda count=count: len(starts()) == count)
+        slurm("scancel", *options, job)
+        wait_until(lambda: state() == "PENDING")
+    wait_until(lambda: state() in ("COMPLETED", "FAILED"), 180)
+    assert state() == "COMPLETED", (tmp_path / "log").read_text()
+    assert len(starts()) == 3
+    assert [(line["step"], line["world_size"]) for line in metrics(tmp_path / "run", "gan")] == [
+        (n + 1, 2) for n in range(90)
+    ]
+
+
+def test_a_cancelled_job_saves_and_stays_cancelled(slurm, corpus, tmp_path):
+    job, state = submit(slurm, corpus, tmp_path, 10**6)
+    wait_until(lambda: metrics(tmp_path / "run", "gan"))
+    slurm("scancel", job)
+    wait_until(lambda: state() not in ("RUNNING", "COMPLETING"))
+    assert state() == "CANCELLED"
+    assert (tmp_path / "run" / "checkpoints" / "gan" / f"step-{metrics(tmp_path / 'run')[-1]['step']:09d}").is_dir()
