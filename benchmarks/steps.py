@@ -59,8 +59,7 @@ def _case(task: Task, lengths: list[int], peer_step: Callable[[Callable], Callab
         {"eager": peer_step(lambda function: function), "compiled": peer_step(torch.compile)},
         sum(task.cost(batch).flops for batch in _batches(lengths)),
     )
-    for engine in stepper.engines:
-        engine.close()
+    stepper.close()
 
 
 def teacher_step(lengths: list[int]) -> Iterator[Case]:

@@ -17,7 +17,7 @@ def fetch(name: str, patterns: list[str]) -> Path:
     try:
         with disable_progress_bars():
             return Path(snapshot_download(name, allow_patterns=patterns))
-    except (OSError, ValueError) as error:
+    except Exception as error:  # The hub's HTTP client has errors of its own.
         raise UsageError(
             f"'{name}' is not a folder, and could not be fetched from Hugging Face ({type(error).__name__}). "
             "Check the name and the network."

@@ -16,6 +16,7 @@ BASE = FP32 | {
     "generator.gan_weight": 0.5,
     "generator.label_weight": 0.5,
     "generator.code_dropout": 0.2,
+    "generator.swap_contexts": 0.4,
     "comparator.label_weight": 0.5,
     "model.adapt_final_norm": True,
     "train.batch_size": 16,

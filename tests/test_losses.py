@@ -1,5 +1,6 @@
 """Each loss, its gradients and whole steps, against the transcription of the paper in benchmarks/peer.py."""
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -53,7 +54,8 @@ def gan_task(corpus, overrides):
 
 
 def mean(sums, batch):
-    return sum(value / batch.counts[unit] for value, unit in sums)
+    counts = {"rows": batch.rows, "tokens": sum(len(row.tokens) - 1 for row in batch.paragraphs[: batch.rows])}
+    return sum(value / counts[unit] for value, unit in sums)
 
 
 def assert_same_gradients(ours, theirs):
@@ -150,6 +152,7 @@ def test_steps_of_two_engines_are_those_of_plain_adamw(corpus, zero):
         terms, norms = stepper.train([draw(corpus, rows, step) for rows in (range(3), range(3, 8))], [3e-3, 3e-3])
         assert stepper.total(terms) == pytest.approx({f"loss/{k}": v.item() for k, v in losses.items()}, abs=1e-4)
         assert list(norms.values()) == pytest.approx(wanted_norms, rel=1e-3)
+    stepper.close()
 
 
 def test_teacher_loss_and_gradients_are_transformers(corpus):
@@ -189,3 +192,16 @@ def test_the_generator_starts_as_the_teacher(corpus):
     offsets = generator.injection(generator.encode(batch.tokens, batch.packing))
     features = generator.decoder.trunk(batch.tokens, batch.packing, offsets)
     assert torch.equal(features, teacher.trunk(batch.tokens, batch.packing))
+
+
+def test_swapped_contexts_come_from_the_other_style_and_carry_no_loss(corpus):
+    task, batch = gan_task(corpus, {"generator.swap_contexts": 0.5}), draw(corpus)
+    paper, losses = PaperGan(task).to(DEVICE), []
+    for row, same, other in zip(batch.paragraphs, batch.same_style, batch.other_style, strict=True):
+        opening = batch.paragraphs[other].tokens[: min(row.context, len(row.tokens) - 2) if row.luck > 0.5 else 0]
+        text = pad([np.concatenate([opening, row.tokens[len(opening) :]])], DEVICE)
+        features = paper.generator.features(text, pad([batch.paragraphs[same].tokens], DEVICE))
+        logits = paper.generator.decoder.lm_head(features)[0, len(opening) : -1]
+        losses += F.cross_entropy(logits, text[0][0, len(opening) + 1 :], reduction="none")
+    assert len(losses) == task.counts(batch)["tokens"] < batch.own.tokens - batch.rows
+    assert_close(task.generator_losses(batch, {}).report["loss/lm"].value, sum(losses))

@@ -8,7 +8,9 @@ from tests.helpers import LIVELY, metrics
 
 @pytest.mark.parametrize("zero", [1, 3])
 def test_training_in_bf16_learns_as_much_as_in_fp32(run, corpus, tmp_path, zero):
-    rounded = megastyle.train("tiny", corpus.folder, tmp_path, LIVELY | {"train.precision": "bf16", "parallel.zero": zero})
+    rounded = megastyle.train(
+        "tiny", corpus.folder, tmp_path, LIVELY | {"train.precision": "bf16", "parallel.zero": zero}
+    )
     assert metrics(rounded)[-1]["val/loss/lm"] == pytest.approx(metrics(run)[-1]["val/loss/lm"], abs=0.1)
 
 

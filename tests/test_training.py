@@ -61,7 +61,7 @@ def test_twenty_kills_lose_nothing(tmp_path, corpus):
     command = ["train", "tiny", "--corpus", corpus.folder, *words(settings | {"train.validate_every": 10})]
     torn = execute(sys.executable, "-m", "tests.programs.kill_repeatedly", 20, tmp_path / "killed", *command).stdout
     assert int(torn) >= 5
-    execute("megastyle", *command, "--out", tmp_path / "unbroken")
+    execute(sys.executable, "-m", "megastyle", *command, "--out", tmp_path / "unbroken")
     assert_identical(tmp_path / "killed", tmp_path / "unbroken")
     assert read_lines(tmp_path / "killed" / "samples.jsonl") == read_lines(tmp_path / "unbroken" / "samples.jsonl")
 

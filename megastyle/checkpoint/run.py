@@ -139,6 +139,8 @@ def _check_unchanged(run: Run, settings: Settings, corpus: Corpus) -> None:
     remedy = "or choose another --out for a new run."
     if run.manifest["corpus"] != corpus.fingerprint:
         raise UsageError(f"{run.folder} holds a run on another corpus. Give it that corpus to resume it, {remedy}")
+    if (step := run.store(GAN).last_step()) > settings.train.steps:
+        raise UsageError(f"{run.folder} is at step {step}, past train.steps={settings.train.steps}. Raise it, {remedy}")
     before, now = dict(flatten(run.settings.model_dump())), dict(flatten(settings.model_dump()))
     changes = [
         f"{key} was {before.get(key)} and is now {now.get(key)}"

@@ -97,6 +97,9 @@ class Store:
         self.mesh.on_leader(copy)
         return Checkpoint.open(self.folder / checkpoint.folder.name)
 
+    def last_step(self) -> int:
+        return max((int(folder.name.removeprefix("step-")) for folder in self._folders()), default=0)
+
     def _folder_of(self, step: int) -> Path:
         return self.folder / f"step-{step:09d}"
 

@@ -11,9 +11,9 @@ class Decoding:
     max_new_tokens: int = 64
     min_new_tokens: int = 0
     """The end-of-text token is barred until then."""
-    temperature: float = 0.9
+    temperature: float = 1.0
     """0 is greedy."""
-    top_k: int = 20
+    top_k: int = 40
     """0 keeps every token."""
     top_p: float = 1.0
     repetition_penalty: float = 1.0

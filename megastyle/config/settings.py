@@ -131,6 +131,8 @@ class Generator(Section):
     """Weight of the GAN loss."""
     label_weight: NonNegativeFloat = 0.0
     """Weight of an added loss for naming the style from the code."""
+    swap_contexts: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """Share of paragraphs reconstructed after a context of another style, as they are when generating."""
     code_dropout: Fraction = 0.0
     """Share of paragraphs reconstructed with no code, which keeps a trained decoder fit for guidance."""
     optimizer: GanOptimizer = GanOptimizer()

@@ -18,6 +18,7 @@ generator:
   distill_weight: 0.1
   label_weight: 0.5
   code_dropout: 0.1
+  swap_contexts: 0.5
   optimizer: {lr: 1.0e-4, warmup_steps: 200}
 discriminator:
   layers: 4

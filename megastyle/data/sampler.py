@@ -57,17 +57,13 @@ class Batch:
         """The packing of the rows, whose tokens come first."""
         return Packing(self.packing.lengths[: self.rows], self.packing.device)
 
-    @property
-    def counts(self) -> dict[str, int]:
-        """What losses are averaged over."""
-        return {"rows": self.rows, "tokens": self.own.tokens - self.rows}
-
     def row_styles(self) -> Tensor:
         return torch.tensor([paragraph.style for paragraph in self.paragraphs[: self.rows]], device=self.tokens.device)
 
-    def predicting(self) -> Tensor:
-        """The indices of the rows' tokens that have a next token."""
-        return self.packing.beginnings(range(self.rows), [length - 1 for length in self.own.lengths])[0]
+    def predicting(self, skips: Sequence[int]) -> Tensor:
+        """The indices of the rows' tokens that have a next token, after the first `skips` of each."""
+        lengths = [length - 1 - skip for length, skip in zip(self.own.lengths, skips, strict=True)]
+        return self.packing.spans(range(self.rows), lengths, skips)[0]
 
 
 def divide_batch(batch_size: int, micro_batch_size: int | None, data: Group) -> list[range]:

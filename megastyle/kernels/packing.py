@@ -58,10 +58,12 @@ class Packing:
         """All the tokens as one sequence."""
         return Packing((self.tokens,), self.device)
 
-    def beginnings(self, sequences: Sequence[int], lengths: Sequence[int]) -> tuple[Tensor, "Packing"]:
-        """The indices of the first `lengths` tokens of some sequences, and the packing of those tokens."""
+    def spans(
+        self, sequences: Sequence[int], lengths: Sequence[int], skips: Sequence[int] | int = 0
+    ) -> tuple[Tensor, "Packing"]:
+        """The indices of `lengths` tokens of some sequences, after `skips` tokens, and the packing of those tokens."""
         packing = Packing(tuple(lengths), self.device)
-        starts = torch.from_numpy(self._bounds[list(sequences)]).to(self.device)
+        starts = torch.from_numpy(self._bounds[list(sequences)] + np.asarray(skips)).to(self.device)
         return starts[packing.owners] + packing.positions, packing
 
     def mean(self, values: Tensor) -> Tensor:

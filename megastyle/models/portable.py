@@ -29,7 +29,7 @@ class Standardize(nn.Module):
         self.std = std.clamp(min=1e-3)
 
     def forward(self, features: Tensor) -> Tensor:
-        return (features - self.mean) / self.std
+        return ((features - self.mean) / self.std).to(features.dtype)
 
 
 class StyleHead(nn.Module):

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -86,6 +87,8 @@ class Mesh:
 def join_mesh(launch: Launch, tensor_size: int) -> Mesh:
     """Joins the other ranks. Neighbours form a tensor group, since that one needs the fastest links."""
     device = _claim_device(launch)
+    # DeepSpeed calls these too, and torch 2.11 lacks their new names.
+    warnings.filterwarnings("ignore", ".*(all_gather_into_tensor|reduce_scatter_tensor)` is deprecated")
     os.environ["LOCAL_RANK"] = str(device.index or 0)  # DeepSpeed takes its device from here.
     if launch.host == LOOPBACK and sys.platform == "linux":
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")

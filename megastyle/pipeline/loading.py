@@ -47,9 +47,10 @@ def _open_run(folder: Path) -> StyleModel:
 
 def _open_pretrained(name: str) -> StyleModel:
     folder = fetch_model(name)
-    config, weights = read_config(folder), TheirWeights(folder)
+    config = read_config(folder)
+    shape, weights = shape_from_config(config, name), TheirWeights(folder)
     with torch.device("meta"):
-        decoder = Gpt2(shape_from_config(config, name), Execution())
+        decoder = Gpt2(shape, Execution())
     if config["model_type"] == "gpt2":
         load_tensors(decoder, weights.get)
         return StyleModel(decoder, Tokenizer.from_pretrained(str(folder)))

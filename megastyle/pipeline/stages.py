@@ -83,7 +83,8 @@ class _Stages:
             newest = store.save(0, asdict(State(None, finished=True)), {WEIGHTS: tensors}, keep=1)
         if newest and teacher:
             check_same_teacher(newest, teacher)
-        if newest and self._is_complete(name, newest):
+        # Only the GAN can be given more steps once it has finished.
+        if newest and (newest.state["step"] == job.steps(GAN) if name == GAN else newest.state["finished"]):
             return newest
         if newest:
             self.say(f"Resuming the {name} stage from step {newest.state['step']}.")
@@ -92,16 +93,6 @@ class _Stages:
         finished = Trainer(build_task(), stage, self.run, job.corpus, newest).fit(self.stop)
         gc.collect()  # An engine is full of reference cycles, and the next stage needs its memory.
         return finished
-
-    def _is_complete(self, name: str, newest: Checkpoint) -> bool:
-        if name != GAN:
-            return bool(newest.state["finished"])
-        if newest.state["step"] > self.job.steps(GAN):
-            raise UsageError(
-                f"{self.run.folder} is at step {newest.state['step']}, past train.steps={self.job.steps(GAN)}. "
-                "Raise train.steps, or choose another --out."
-            )
-        return bool(newest.state["step"] == self.job.steps(GAN))
 
     def _first_teacher(self) -> Gpt2:
         start = self.job.settings.model.gpt2

@@ -14,10 +14,10 @@ class LanguageModelTask(Task):
 
     def losses(self, batch: Batch, notes: Notes) -> Losses:
         features = self.model.trunk(batch.tokens[: batch.own.tokens], batch.own)
-        predicting = batch.predicting()
+        predicting = batch.predicting([0] * batch.rows)
         text = self.model.output(features[predicting], batch.tokens[predicting + 1])
         return Losses([Sum(text.total, "tokens")], {"loss/lm": Sum(text.lm, "tokens")})
 
     def cost(self, batch: Batch) -> Cost:
         trunk = stack_cost(self.model.shape, batch.own.lengths, Gradients.WEIGHTS, self.model.execution.recompute)
-        return trunk + output_cost(self.model.shape, batch.counts["tokens"], Gradients.WEIGHTS)
+        return trunk + output_cost(self.model.shape, self.counts(batch)["tokens"], Gradients.WEIGHTS)

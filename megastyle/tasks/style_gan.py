@@ -35,6 +35,9 @@ class StyleGanTask(Task):
         ]
         self.frozen = [teacher, comparator]
 
+    def counts(self, batch: Batch) -> dict[str, int]:
+        return {"rows": batch.rows, "tokens": batch.own.tokens - batch.rows - sum(self._swapped(batch))}
+
     def calibrate(self, batch: Batch) -> None:
         features = self.teacher.trunk(batch.tokens, batch.packing)
         self.generator.style_head.standardize.fit(features)
@@ -46,9 +49,9 @@ class StyleGanTask(Task):
         codes = self.generator.encode(batch.tokens, batch.packing, real)
 
         # So does the decoder: whole paragraphs with a code of their own style, then their contexts with another's.
-        context_tokens, contexts = batch.packing.beginnings(range(batch.rows), _context_lengths(batch))
+        context_tokens, contexts = batch.packing.spans(range(batch.rows), _context_lengths(batch))
         features = self.generator.decoder.trunk(
-            torch.cat([batch.tokens[: batch.own.tokens], batch.tokens[context_tokens]]),
+            torch.cat([self._reconstruction_inputs(batch), batch.tokens[context_tokens]]),
             batch.own + contexts,
             self.generator.injection(torch.cat([self._drop(codes[batch.same_style], batch), codes[batch.other_style]])),
         )
@@ -68,7 +71,7 @@ class StyleGanTask(Task):
 
     def _reconstruction_losses(self, batch: Batch, real: Tensor, reconstructed: Tensor) -> Losses:
         """Equations 4 and 5."""
-        predicting, weight = batch.predicting(), self.settings.distill_weight
+        predicting, weight = batch.predicting(self._swapped(batch)), self.settings.distill_weight
         taught = Projection(real[predicting], self.teacher.output.weight) if weight else None
         text = self.generator.decoder.output(reconstructed[predicting], batch.tokens[predicting + 1], taught, weight)
         report = {"loss/lm": Sum(text.lm, "tokens")} | ({"loss/distill": Sum(text.distill, "tokens")} if weight else {})
@@ -83,8 +86,8 @@ class StyleGanTask(Task):
         style = F.softplus(-alike).sum()
 
         lengths = _judged_lengths(batch)
-        fake_tokens, judged = contexts.beginnings(range(batch.rows), lengths)
-        real_tokens, _ = batch.packing.beginnings(batch.other_style, lengths)
+        fake_tokens, judged = contexts.spans(range(batch.rows), lengths)
+        real_tokens, _ = batch.packing.spans(batch.other_style, lengths)
         fake = restyled[fake_tokens]
         gan = F.softplus(-self.discriminator(fake, judged)).sum()
         notes["judged"] = real[real_tokens], fake.detach(), judged
@@ -92,8 +95,20 @@ class StyleGanTask(Task):
         weighted = self.settings.style_weight * style + self.settings.gan_weight * gan
         return Losses([Sum(weighted, "rows")], {"loss/style": Sum(style, "rows"), "loss/gan": Sum(gan, "rows")})
 
+    def _swapped(self, batch: Batch) -> list[int]:
+        """How many of each row's first tokens give way to its cross-style reference's. Those carry no loss."""
+        rows = zip(batch.paragraphs, _judged_lengths(batch), strict=False)
+        # Code dropout takes the rows of low luck, so that no row loses both its context and its code.
+        return [min(length, len(row.tokens) - 2) * (row.luck > 1 - self.settings.swap_contexts) for row, length in rows]
+
+    def _reconstruction_inputs(self, batch: Batch) -> Tensor:
+        """A paragraph's own context gives its style away. After one of another style, the decoder needs the code."""
+        swapped = self._swapped(batch)
+        own, foreign = (batch.packing.spans(rows, swapped)[0] for rows in (range(batch.rows), batch.other_style))
+        return batch.tokens[: batch.own.tokens].index_copy(0, own, batch.tokens[foreign])
+
     def _drop(self, codes: Tensor, batch: Batch) -> Tensor:
-        if not (self.settings.code_dropout and self.generator.injection.training):
+        if not self.settings.code_dropout:
             return codes
         kept = [paragraph.luck >= self.settings.code_dropout for paragraph in batch.paragraphs[: batch.rows]]
         return codes * codes.new_tensor(kept)[:, None]
@@ -126,8 +141,8 @@ class StyleGanTask(Task):
             linear_cost(2 * shape.width, shape.width, sum(everything), Gradients.WEIGHTS),
             linear_cost(model.code_width, self.generator.injection.outputs, 2 * batch.rows, Gradients.WEIGHTS),
             stack_cost(shape, [*batch.own.lengths, *contexts], decoder, recompute),
-            output_cost(shape, batch.counts["tokens"], decoder),
-            output_cost(shape, batch.counts["tokens"] * bool(self.settings.distill_weight), Gradients.NONE),
+            output_cost(shape, self.counts(batch)["tokens"], decoder),
+            output_cost(shape, self.counts(batch)["tokens"] * bool(self.settings.distill_weight), Gradients.NONE),
             critic_cost(self.comparator.summarize, everything, Gradients.NONE),
             critic_cost(self.comparator.summarize, contexts, Gradients.INPUTS),
             critic_cost(self.discriminator.summarize, judged, Gradients.INPUTS),

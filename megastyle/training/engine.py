@@ -25,6 +25,7 @@ from deepspeed import utils as zero
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 BUCKET_NUMBERS = 50_000_000
+_TORCH_LINEAR = F.linear
 
 
 def learning_rate(settings: Optimizer, step: int, steps: int) -> float:
@@ -128,6 +129,7 @@ class Engine:
     def close(self) -> None:
         """Removes the hooks that would keep the optimizer's memory alive."""
         self._engine.destroy()
+        F.linear = _TORCH_LINEAR  # ZeRO 3 replaces it for the whole process.
 
     def _make_adam_state(self) -> None:
         """Left to Adam's first step, it could not be loaded before it, and ZeRO would index only the first group's."""

@@ -24,7 +24,7 @@ class Stepper:
         self, batches: Sequence[Batch], rates: Sequence[float]
     ) -> tuple[dict[str, Tensor], dict[str, float | None]]:
         """Returns this rank's terms of the step's figures, and each network's gradient norm (None if skipped)."""
-        tally = _Tally(batches, self.mesh)
+        tally = _Tally(self.task, batches, self.mesh)
         norms = {}
         for phase, engine, rate in zip(self.task.phases, self.engines, rates, strict=True):
             phase.network.train()
@@ -36,7 +36,7 @@ class Stepper:
 
     @torch.no_grad()
     def evaluate(self, batches: Sequence[Batch]) -> dict[str, Tensor]:
-        tally = _Tally(batches, self.mesh)
+        tally = _Tally(self.task, batches, self.mesh)
         for phase in self.task.phases:
             phase.network.eval()
         for number in range(len(batches)):
@@ -52,6 +52,10 @@ class Stepper:
         self.engines[0].call(lambda: found.extend(self.task.samples(batch)))
         return found
 
+    def close(self) -> None:
+        for engine in self.engines:
+            engine.close()
+
     def total(self, terms: dict[str, Tensor]) -> dict[str, float]:
         """Figures of the whole step, from every rank's terms."""
         sums = self.mesh.data.sum_(torch.stack(list(terms.values())))
@@ -61,11 +65,11 @@ class Stepper:
 class _Tally:
     """Divides each sum by its count over the whole step, so that no way of cutting a batch changes the result."""
 
-    def __init__(self, batches: Sequence[Batch], mesh: Mesh):
+    def __init__(self, task: Task, batches: Sequence[Batch], mesh: Mesh):
         self.batches = batches
         self.notes: list[Notes] = [{} for _ in batches]
         self.figures: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=mesh.device))
-        own = sum((Counter(batch.counts) for batch in batches), Counter())
+        own = sum((Counter(task.counts(batch)) for batch in batches), Counter())
         totals = mesh.data.sum_(torch.tensor(list(own.values()), dtype=torch.float32, device=mesh.device))
         self.counts = dict(zip(own, totals, strict=True))
 

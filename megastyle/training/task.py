@@ -73,6 +73,10 @@ class Task(ABC):
     @abstractmethod
     def cost(self, batch: Batch) -> Cost: ...
 
+    def counts(self, batch: Batch) -> dict[str, int]:
+        """How many of each unit a micro-batch's sums run over."""
+        return {"rows": batch.rows, "tokens": batch.own.tokens - batch.rows}
+
     def calibrate(self, batch: Batch) -> None:  # noqa: B027
         """Called before the first step, with the same batch on every rank."""
 

@@ -92,8 +92,7 @@ class Trainer:
                     if state.step % self.settings.checkpoint_every == 0:
                         self._save(monitor)
         finally:
-            for engine in self.stepper.engines:
-                engine.close()
+            self.stepper.close()
 
     def _batches(self, sampler: PairSampler, step: int) -> list[Batch]:
         return [sampler.batch(step, rows, self.mesh.device) for rows in self.rows]
@@ -155,7 +154,8 @@ class Trainer:
         return {f"val/{name}": value for name, value in figures.items()}
 
     def _stop_if_asked(self, stop: StopRequests, monitor: Monitor) -> None:
-        reason = stop.reason(self.settings.max_minutes)
+        # However short the time budget, each start must get somewhere.
+        reason = stop.reason(self.settings.max_minutes if self.state.step > self.started_at else None)
         if self.mesh.world.sum_(torch.tensor(float(reason is not None), device=self.mesh.device)):
             if self.state.step > self.saved_at:
                 self._save(monitor)

@@ -1,0 +1,69 @@
+"""The project as a whole: its layers, its start-up, its wheel and its generated page."""
+
+import ast
+import re
+import shutil
+import sys
+
+import pytest
+
+from tests.helpers import BRIEF, ROOT, execute, words
+
+LAYERS = ["errors", "files", "hub", "terminal", "config", "hardware", "parallel", "kernels", "models", "data"]
+LAYERS += ["demo", "decoding", "checkpoint", "training", "tasks", "pipeline", "cli"]
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            base = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            yield from (f"{base}{alias.name}".split(".") for alias in node.names)
+
+
+def test_each_layer_imports_only_from_those_before_it():
+    package = ROOT / "megastyle"
+    for path in set(package.rglob("*.py")) - set(package.glob("__*__.py")):
+        own = path.relative_to(package).parts[0].removesuffix(".py")
+        for first, *rest in imports(path):
+            assert first != "megastyle" or LAYERS.index(rest[0]) <= LAYERS.index(own), path
+            assert first != "deepspeed" or path == package / "training" / "engine.py"
+
+
+@pytest.mark.parametrize("command", [[], ["demo"], ["prepare"], ["train"], ["generate"], ["export"]])
+def test_help_imports_no_heavy_library(command):
+    done = execute(sys.executable, "-X", "importtime", "-m", "megastyle", *command, "--help")
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.stdout.startswith("usage: megastyle")
+    assert "megastyle" in imported
+    assert not imported & {"torch", "deepspeed", "transformers", "pydantic", "numpy"}
+
+
+def test_the_settings_page_is_current():
+    assert execute(sys.executable, "tools/write_settings_page.py").stdout == (ROOT / "docs" / "settings.md").read_text()
+
+
+def test_the_wheel_works_outside_the_checkout(tmp_path, tokenizer_folder):
+    source, site = tmp_path / "source", tmp_path / "site"
+    shutil.copytree(ROOT / "megastyle", source / "megastyle")
+    for name in ("pyproject.toml", "setup.py", "README.md"):
+        shutil.copy(ROOT / name, source)
+    execute(sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--target", site, source)
+
+    def installed(*arguments):
+        return execute(sys.executable, *arguments, cwd=tmp_path, env={"PYTHONPATH": str(site)}).stdout
+
+    assert installed("-c", "import megastyle; print(megastyle.__file__)").startswith(str(site))
+    command = site / "bin" / "megastyle"
+    installed(command, "prepare", site / "megastyle/demo/texts", "--out", "corpus", "--tokenizer", tokenizer_folder)
+    installed(command, "train", "tiny", "--corpus", "corpus", "--out", "run", *words(BRIEF))
+    installed(command, "export", "run", "--out", "export")
+    assert (tmp_path / "export" / "portable.py").is_file()
+
+
+def test_the_python_in_the_docs_runs(tmp_path):
+    shutil.copytree(ROOT / "megastyle/demo/texts", tmp_path / "texts")
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "generation.md").read_text(), re.DOTALL)
+    done = execute(
+        sys.executable, "-c", "\n".join(examples), cwd=tmp_path, env={"HF_MODULES_CACHE": str(tmp_path / "hf")}
+    )
+    assert "['The old house stood" in done.stdout
