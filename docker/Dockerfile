@@ -3,6 +3,8 @@
 ARG BASE=nvcr.io/nvidia/pytorch:26.04-py3
 FROM ${BASE}
 
+# The base image turns fp32 products into TF32, under which layouts no longer agree to 1e-4.
+ENV TORCH_ALLOW_TF32_CUBLAS_OVERRIDE=0
 WORKDIR /opt/megastyle
 COPY . .
 # Pinning torch makes the build fail rather than replace the one that apex was compiled against.

@@ -1,6 +1,7 @@
 """The errors that a user is meant to read."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 
 
@@ -10,6 +11,13 @@ class UsageError(Exception):
 
 class Stopped(Exception):
     """Training saved its state and stopped early, as asked. The same call resumes it."""
+
+
+def explain(error: UsageError | OSError) -> str:
+    if isinstance(error, UsageError):
+        return str(error)
+    remedy = "Make room on the disk" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Check the path and its rights"
+    return f"{error.filename or 'A file'} cannot be used: {error.strerror or error}. {remedy}, then try again."
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -3,10 +3,13 @@
 import ctypes
 import platform
 import time
+from functools import cache
+from typing import get_args
 
 import torch
 
 from megastyle.config.settings import Precision
+from megastyle.errors import UsageError
 
 # Dense bf16 FLOP/s from NVIDIA's data sheets. The first name that matches counts.
 _DATASHEET_RATES = {"H100 PCIe": 756e12, "H100 NVL": 835e12, "H100": 989e12, "H200": 989e12, "A100": 312e12}
@@ -19,13 +22,15 @@ def default_device() -> torch.device:
 
 def compute_dtype(precision: Precision, device: torch.device) -> torch.dtype:
     """`auto` is bf16 only where instructions for it exist: emulated, it is slower than fp32."""
-    if precision != "auto":
-        return {"fp32": torch.float32, "bf16": torch.bfloat16}[precision]
+    if precision not in get_args(Precision):
+        raise UsageError(f"There is no precision '{precision}'. Choose from {', '.join(get_args(Precision))}.")
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
+        if precision == "bf16" and not native:
+            raise UsageError(f"The {torch.cuda.get_device_name(device)} has no bf16. Set the precision to fp32.")
     else:
         native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
-    return torch.bfloat16 if native else torch.float32
+    return torch.bfloat16 if precision == "bf16" or (precision == "auto" and native) else torch.float32
 
 
 def keep_freed_memory() -> None:
@@ -41,18 +46,23 @@ def synchronize(device: torch.device) -> None:
         torch.cuda.synchronize(device)
 
 
+@cache
 def measure_matrix_rate(device: torch.device, dtype: torch.dtype) -> float:
-    """FLOP/s of the best of a few large matrix products."""
-    size = 8192 if device.type == "cuda" else 1024
-    matrix = torch.full((size, size), 0.01, device=device, dtype=dtype)
-    product = torch.empty_like(matrix)
-    best = float("inf")
-    for _ in range(6):
-        started = time.perf_counter()
-        torch.mm(matrix, matrix, out=product)
-        synchronize(device)
-        best = min(best, time.perf_counter() - started)
-    return 2 * size**3 / best
+    """The best FLOP/s of square matrix products, which grow until one takes long enough to time."""
+    best = 0.0
+    for size in (2**power for power in range(7, 14)):
+        matrix = torch.full((size, size), 0.01, device=device, dtype=dtype)
+        product, seconds = torch.empty_like(matrix), []
+        for _ in range(5):
+            synchronize(device)
+            started = time.perf_counter()
+            torch.mm(matrix, matrix, out=product)
+            synchronize(device)
+            seconds.append(time.perf_counter() - started)
+        best = max(best, 2 * size**3 / min(seconds))
+        if min(seconds) > 0.005:
+            break
+    return best
 
 
 def peak_matrix_rate(device: torch.device, dtype: torch.dtype) -> float:

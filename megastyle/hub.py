@@ -9,7 +9,7 @@ def fetch(name: str, patterns: list[str]) -> Path:
     """A folder that holds those of the model's files that match `patterns`."""
     if Path(name).expanduser().is_dir():
         return Path(name).expanduser()
-    if "/" in name and Path(name).expanduser().parent.is_dir():  # A mistyped path is nothing to ask the hub about.
+    if name.startswith(("/", ".", "~")) or name.count("/") > 1:
         raise UsageError(f"There is no folder {name}. Check the path.")
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils import disable_progress_bars
@@ -20,5 +20,5 @@ def fetch(name: str, patterns: list[str]) -> Path:
     except Exception as error:  # The hub's HTTP client has errors of its own.
         raise UsageError(
             f"'{name}' is not a folder, and could not be fetched from Hugging Face ({type(error).__name__}). "
-            "Check the name and the network."
+            "Check the path, or the name and the network."
         ) from error

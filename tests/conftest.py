@@ -1,5 +1,7 @@
 import os
 
+os.environ["OMP_NUM_THREADS"] = "1"  # The models are tiny, and the cores are better spent on two tests at once.
+
 import pytest
 import torch
 

@@ -10,11 +10,11 @@ from megastyle.config.recipes import RECIPES, load_settings
 from megastyle.data.sampler import PairSampler
 from megastyle.models.critics import Comparator
 from megastyle.models.gpt2 import Gpt2
-from megastyle.parallel.mesh import ALONE
+from megastyle.parallel.mesh import ALONE, Mesh
 from megastyle.pipeline.dry_run import estimate
 from megastyle.pipeline.job import plan_job
 from megastyle.tasks.style_gan import StyleGanTask
-from tests.helpers import BRIEF, cli, metrics, saved_tensors
+from tests.helpers import BRIEF, DEVICE, cli, metrics, saved_tensors
 
 WIDE = BRIEF | {"model.gpt2.width": 128, "model.gpt2.layers": 4}
 
@@ -22,7 +22,7 @@ WIDE = BRIEF | {"model.gpt2.width": 128, "model.gpt2.layers": 4}
 @pytest.mark.parametrize("trained", [True, False])
 def test_flops_and_activations_are_those_of_a_real_step(corpus, trained):
     settings = load_settings("tiny", WIDE | {"model.train_decoder": trained, "model.train_encoder": trained})
-    job = plan_job(settings, corpus, 1, None)
+    job = plan_job(settings, corpus, Mesh(), None)
     teacher = Gpt2(job.shape, job.execution(ALONE))
     task = StyleGanTask(teacher, Comparator(128, settings.comparator, teacher.execution), settings, corpus)
     torch.nn.ModuleList(task.frozen).requires_grad_(False)
@@ -51,9 +51,9 @@ def test_flops_and_activations_are_those_of_a_real_step(corpus, trained):
 
 def test_parameters_and_optimizer_memory_are_those_of_a_real_run(corpus, tmp_path):
     run = megastyle.train("tiny", corpus.folder, tmp_path / "run", WIDE)
-    job = plan_job(load_settings("tiny", WIDE), corpus, 1, None)
+    job = plan_job(load_settings("tiny", WIDE), corpus, Mesh(), None)
     for stage in ("teacher", "comparator", "gan"):
-        planned = estimate(job, stage, 1)
+        planned = estimate(job, stage, 1, DEVICE)
         assert planned.memory["optimizer"] == pytest.approx(metrics(run, stage)[-1]["optimizer_bytes"], rel=0.01)
         stored = [tensor for name, tensor in saved_tensors(run, stage).items() if "exp_avg" not in name]
         assert planned.trained_parameters == pytest.approx(sum(tensor.numel() for tensor in stored), rel=0.05)

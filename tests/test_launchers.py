@@ -51,6 +51,12 @@ def test_another_number_of_ranks_is_refused_in_one_message(corpus, tmp_path):
     assert "Traceback" not in done.stderr
 
 
+def test_a_mistake_found_after_the_ranks_join_is_one_message_too(corpus, alone):
+    done = execute(*deepspeed("--num_gpus", 2, SCRIPT), *job(corpus, alone, {"train.seed": 5}), status=2)
+    assert done.stderr.count("train.seed was 0 and is now 5") == 1
+    assert "Traceback" not in done.stderr
+
+
 def test_with_no_corpus_the_script_trains_on_the_demo_corpus(tmp_path):
     execute(sys.executable, SCRIPT, "tiny", "--out", tmp_path / "run", *words(BRIEF))
     assert "fairytale" in (tmp_path / "run" / "run.json").read_text()

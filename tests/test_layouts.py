@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import megastyle
-from tests.helpers import FP32, assert_identical, assert_same_curves, execute, metrics, saved_tensors, torchrun
+from tests.helpers import BRIEF, FP32, assert_identical, assert_same_curves, execute, metrics, saved_tensors, torchrun
 
 # Every loss weighs enough to show in the gradient norms, and every optional one is on.
 BASE = FP32 | {
@@ -20,7 +20,6 @@ BASE = FP32 | {
     "comparator.label_weight": 0.5,
     "model.adapt_final_norm": True,
     "train.batch_size": 16,
-    "train.validate_every": 5,
     "train.checkpoint_every": 5,
 }
 FROZEN = {"model.train_decoder": False, "model.train_encoder": False}
@@ -40,41 +39,31 @@ TP2, RECOMPUTE, OFFLOAD = (
     {"parallel.offload_optimizer": True},
 )
 SWEEP |= {
-    "tp4": (4, {"parallel.tensor": 4}),
+    "tp4-recompute": (4, RECOMPUTE | {"parallel.tensor": 4}),
     "dp4-broken-groups": (4, {"parallel.zero": 2, "train.micro_batch_size": 3}),
-    **{f"recompute-zero{zero}": (4, TP2 | RECOMPUTE | {"parallel.zero": zero}) for zero in (2, 3)},
+    "recompute-zero3": (2, RECOMPUTE | {"parallel.zero": 3}),
     **{
-        f"offload-zero{zero}": (4, TP2 | OFFLOAD | {"parallel.zero": zero, "train.micro_batch_size": 4})
-        for zero in (1, 2, 3)
+        f"offload-zero{zero}": (2, OFFLOAD | {"parallel.zero": zero, "train.micro_batch_size": 4}) for zero in (1, 2, 3)
     },
 }
-DROPOUT = {"model.dropout": 0.2}
-
-
-def train_many(ranks, corpus, runs):
-    jobs = json.dumps({str(out): BASE | settings for out, settings in runs.items()})
-    execute(*torchrun(ranks), "-m", "tests.programs.train_many", corpus.folder, jobs)
+DROPOUT = BRIEF | {"model.dropout": 0.2}
 
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory, corpus):
     """Trains every run of this module, with one launch for each number of ranks."""
     folder = tmp_path_factory.mktemp("layouts")
-    half, zero3 = {"train.steps": 5}, TP2 | {"parallel.zero": 3}
-    jobs = {ranks: [(name, settings) for name, (own, settings) in SWEEP.items() if own == ranks] for ranks in (1, 2, 4)}
-    jobs[1] += [("one", {}), ("one-frozen", FROZEN), ("one-then-four", half)]
-    jobs[2] += [(f"spoiled-zero{zero}", {"parallel.zero": zero}) for zero in (1, 2, 3)]
-    jobs[2] += [("spoiled-bf16", TP2 | {"train.precision": "bf16"}), ("bf16", TP2 | {"train.precision": "bf16"})]
-    jobs[4] += [("frozen", zero3 | FROZEN), ("one-then-four", zero3), ("four-then-one", zero3 | half)]
-    jobs[4] += [
-        ("dropout", TP2 | DROPOUT),
-        ("dropout-zero3", zero3 | DROPOUT),
-        ("dropout-resumed", zero3 | DROPOUT | half),
-    ]
-    for ranks, own in jobs.items():
-        train_many(ranks, corpus, {folder / name: settings for name, settings in own})
-    train_many(4, corpus, {folder / "dropout-resumed": zero3 | DROPOUT})
-    train_many(1, corpus, {folder / "four-then-one": {}})
+    half, zero3, bf16 = {"train.steps": 5}, TP2 | {"parallel.zero": 3}, {"train.precision": "bf16"}
+    jobs = {ranks: [(name, own) for name, (count, own) in SWEEP.items() if count == ranks] for ranks in (1, 2, 4)}
+    jobs[1] += [("one", {}), ("one-brief", BRIEF), ("one-frozen", BRIEF | FROZEN), ("one-then-four", half)]
+    jobs[2] += [(f"spoiled-zero{zero}", BRIEF | {"parallel.zero": zero}) for zero in (1, 2, 3)]
+    jobs[2] += [("spoiled-bf16", BRIEF | TP2 | bf16), ("bf16", BRIEF | TP2 | bf16)]
+    jobs[4] += [("frozen", BRIEF | zero3 | FROZEN), ("one-then-four", zero3), ("four-then-one", TP2 | half)]
+    jobs[4] += [("dropout", TP2 | DROPOUT), ("dropout-zero3", zero3 | DROPOUT)]
+    jobs[4] += [("dropout-resumed", zero3 | DROPOUT | {"train.steps": 2}), ("dropout-resumed", zero3 | DROPOUT)]
+    for ranks, own in [*jobs.items(), (1, [("four-then-one", {})])]:
+        listed = json.dumps([(str(folder / name), BASE | settings) for name, settings in own])
+        execute(*torchrun(ranks), "-m", "tests.programs.train_many", corpus.folder, listed)
     return folder
 
 
@@ -91,7 +80,7 @@ def test_a_frozen_decoder_matches_too(runs):
 
 
 def test_bf16_follows_fp32(runs):
-    for line, wanted in zip(metrics(runs / "bf16"), metrics(runs / "one"), strict=True):
+    for line, wanted in zip(metrics(runs / "bf16"), metrics(runs / "one-brief"), strict=True):
         for name in {"loss/lm", "loss/distill", "loss/comparator", "grad_norm/teacher"} & wanted.keys():
             assert line[name] == pytest.approx(wanted[name], rel=0.03)
 

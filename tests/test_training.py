@@ -134,7 +134,8 @@ def test_a_time_budget_stops_a_run_that_then_resumes(train):
 
 def test_lasting_divergence_stops_the_run(train):
     with pytest.raises(UsageError, match="not finite for 5 steps in a row"):
-        train("run", {"teacher.steps": 20, "teacher.optimizer.lr": 1e30})
+        train("run", {"teacher.steps": 20, "teacher.optimizer.lr": 1e30, "train.checkpoint_every": 99})
+    assert metrics(train("run"))[-1]["step"] == 4  # It saved nothing, so its folder takes other settings.
 
 
 def test_the_comparator_stops_when_it_no_longer_improves(train):
@@ -208,6 +209,7 @@ def test_the_schedule_is_torchs_cosine_after_its_warmup():
         (["tiny", "teacher.steps=0"], "untrained"),
         (["tiny", "teacher.run=nowhere"], "not a megastyle run"),
         (["small"], "Run prepare again with --tokenizer distilbert/distilgpt2"),
+        (["small", "model.gpt2.layers=2"], "has its own size"),
         (["smal"], "neither a file nor one of"),
     ],
 )

@@ -97,7 +97,7 @@ def open_for_training(folder: Path, settings: Settings, corpus: Corpus, shape: G
         _check_folder(folder)
         folder.mkdir(parents=True, exist_ok=True)
         _lock(folder, held)
-        if is_run(folder):
+        if is_under_way(folder):
             _check_unchanged(Run(folder, Mesh()), settings, corpus)
         else:
             corpus.tokenizer.save(folder)
@@ -113,6 +113,11 @@ def open_for_training(folder: Path, settings: Settings, corpus: Corpus, shape: G
 
 def is_run(folder: Path) -> bool:
     return (folder / "run.json").is_file()
+
+
+def is_under_way(folder: Path) -> bool:
+    """A run that failed before its first checkpoint has nothing to lose, and may start again with other settings."""
+    return is_run(folder) and any(folder.glob("checkpoints/*/*step-*[0-9a-f]"))
 
 
 def _check_folder(folder: Path) -> None:

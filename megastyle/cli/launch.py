@@ -56,5 +56,10 @@ def _ensure_ranks(wanted: int, launch: Launch) -> None:
     for name in _RANK_VARIABLES:
         os.environ.pop(name, None)
     launcher = [sys.executable, "-m", "deepspeed.launcher.runner", f"--hostfile={os.devnull}"]
+    if gpus and (visible := os.environ.get("CUDA_VISIBLE_DEVICES")):
+        # Given --num_gpus, deepspeed would ignore this choice and take the host's first GPUs.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(visible.split(",")[:wanted])
+    else:
+        launcher.append(f"--num_gpus={wanted}")
     words = [word for word in sys.argv if not word.startswith("--local_rank")]
-    os.execv(sys.executable, [*launcher, f"--num_gpus={wanted}", f"--master_port={free_port()}", *words])
+    os.execv(sys.executable, [*launcher, f"--master_port={free_port()}", *words])

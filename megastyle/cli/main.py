@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import NoReturn
 
 from megastyle.cli import demo, export, generate, prepare, train
-from megastyle.errors import Stopped, UsageError, suggest
+from megastyle.errors import Stopped, UsageError, explain, suggest
 from megastyle.parallel.launcher import announced_rank
 
 COMMANDS = {"demo": demo, "prepare": prepare, "train": train, "generate": generate, "export": export}
@@ -41,10 +41,8 @@ def run_command(command: ModuleType, program: str, words: Sequence[str]) -> NoRe
     command.add_arguments(parser)
     try:
         command.run(parser.parse_intermixed_args(words))
-    except UsageError as error:
-        _fail(str(error))
-    except OSError as error:
-        _fail(f"{error.filename or 'A file'} cannot be used: {error.strerror or error}.")
+    except (UsageError, OSError) as error:
+        _fail(explain(error))
     except Stopped as stop:
         if announced_rank() == 0:
             print(stop, file=sys.stderr)

@@ -18,6 +18,7 @@ def add_options(parser: ArgumentParser) -> None:
     add("--out", type=Path, metavar="RUN", help="a new folder, or a run to resume")
     add("--dry-run", action="store_true", help="print parameters, memory and FLOPs, and train nothing")
     add("--ranks", type=int, metavar="N", help="the ranks that --dry-run plans for (default: those started)")
+    add("--device", choices=["cpu", "cuda"], help="what --dry-run plans for (default: what this host has)")
     add("--requeue", action="store_true", help="under SLURM, requeue the job after an early stop")
 
 
@@ -28,10 +29,10 @@ def run(arguments: Namespace) -> None:
     if arguments.dry_run:
         from megastyle.pipeline.dry_run import print_plan
 
-        print_plan(load_settings(arguments.recipe, overrides), arguments.corpus, arguments.ranks)
+        print_plan(load_settings(arguments.recipe, overrides), arguments.corpus, arguments.ranks, arguments.device)
         return
-    if arguments.ranks is not None:
-        raise UsageError("--ranks is for --dry-run. To train on several, use `deepspeed launch/train_gan.py`.")
+    if arguments.ranks is not None or arguments.device:
+        raise UsageError("--ranks and --device are for --dry-run. For several ranks, use launch/train_gan.py.")
     if arguments.corpus is None or arguments.out is None:
         raise UsageError("Training needs --corpus CORPUS (made by `megastyle prepare`) and --out RUN.")
 
@@ -41,18 +42,21 @@ def run(arguments: Namespace) -> None:
 
     try:
         train(arguments.recipe, arguments.corpus, arguments.out, overrides)
+    except UsageError:
+        _leave(wait=False)
+        raise
     except Stopped as stop:
-        _leave()
+        _leave(wait=True)
         if not arguments.requeue:
             raise
         if announced_rank() == 0:
             print(stop, flush=True)
             requeue()
     else:
-        _leave()
+        _leave(wait=True)
 
 
-def _leave() -> None:
+def _leave(wait: bool) -> None:
     from megastyle.parallel.mesh import leave_mesh
 
-    leave_mesh()
+    leave_mesh(wait=wait)

@@ -16,8 +16,12 @@ RECIPES = Path(__file__).parent.parent / "configs"
 def load_settings(recipe: str | Path, overrides: Mapping[str, Any] | None = None) -> Settings:
     """`recipe` is a YAML file or a shipped recipe's name; `overrides` has dotted keys."""
     tree: dict[str, Any] = {}
-    for key, value in [*_read_recipe(_find(recipe, Path())), *flatten(overrides or {})]:
+    for key, value in _read_recipe(_find(recipe, Path())):
         _assign(tree, key, value)
+    for key, value in flatten(overrides or {}):
+        if key.startswith("model.gpt2.") and isinstance(name := dict(flatten(tree)).get("model.gpt2"), str):
+            raise UsageError(f"{key} cannot be set: {name} has its own size. Start from tiny or paper-3style instead.")
+        _assign(tree, key, str(value) if isinstance(value, Path) else value)
     try:
         return Settings.model_validate(tree)
     except ValidationError as error:

@@ -100,7 +100,7 @@ class Teacher(Section):
     steps: NonNegativeInt = 320_000
     """0 takes a pretrained model as it is."""
     run: str | None = None
-    """A run whose finished teacher is copied instead."""
+    """A run whose finished teacher is copied instead. `model.gpt2` then has no effect."""
     optimizer: Optimizer = Optimizer()
 
 

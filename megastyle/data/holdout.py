@@ -6,18 +6,22 @@ SPLITS = ("train", "validation", "test")
 DOCUMENT = np.dtype([("hash", "u8"), ("shard", "i4"), ("row", "i4"), ("paragraphs", "i4")])
 """A run of rows in one shard: a whole document, or a section that stands in for one."""
 
-_ENOUGH_DOCUMENTS = 20
+_ENOUGH_DOCUMENTS = 8
 _HELD_OUT_SHARE = 0.05
 _SECTIONS = 40
 
 
 def split_documents(documents: np.ndarray) -> dict[str, np.ndarray]:
     """In order of content hash, so that the order and names of the input files make no difference."""
-    documents = np.sort(_cut_into_sections(documents), order="hash")
+    if len(documents) < _ENOUGH_DOCUMENTS:
+        documents = _cut_into_sections(documents)
+    # Held out, a document with over a fifth of the style would take too much of it from training.
+    large = documents["paragraphs"] > documents["paragraphs"].sum() / 5
+    documents = documents[np.lexsort([documents["hash"], large])]
     count = len(documents)
     # A pair needs two documents, so a split has two or none.
     held = max(2, round(_HELD_OUT_SHARE * count))
-    validation, test = held * (count >= 8), held * (count >= 16)
+    validation, test = held * (count >= _ENOUGH_DOCUMENTS), held * (count >= 2 * _ENOUGH_DOCUMENTS)
     return {
         "train": documents[validation + test :],
         "validation": documents[:validation],
@@ -26,10 +30,8 @@ def split_documents(documents: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def _cut_into_sections(documents: np.ndarray) -> np.ndarray:
-    """Documents stay whole unless the style has too few of them, or one would take much of it into one split."""
-    total = int(documents["paragraphs"].sum())
-    size = max(1, total // _SECTIONS)
-    too_long = documents["paragraphs"] > (size if len(documents) < _ENOUGH_DOCUMENTS else total // 5)
+    size = max(1, int(documents["paragraphs"].sum()) // _SECTIONS)
+    too_long = documents["paragraphs"] > size
     sections = [
         (
             np.random.default_rng([content, start]).bit_generator.random_raw(),

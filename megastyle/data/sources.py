@@ -43,9 +43,9 @@ class Sources:
         for path in inputs:
             self._scan(path)
         # Loose files of one folder are a style each; those of several folders take their folder's name.
-        by_file = not self._text_files and len({path.resolve().parent for path in self._loose_files}) == 1
+        by_file = not self._text_files and len({path.parent.resolve() for path in self._loose_files}) == 1
         for path in self._loose_files:
-            self._text_files[path] = self._style(_plain_name(path).stem if by_file else path.resolve().parent.name)
+            self._text_files[path] = self._style(_plain_name(path).stem if by_file else path.parent.resolve().name)
         if not (self._text_files or self._record_files):
             raise UsageError(f"No texts were found in {', '.join(map(str, inputs))}. prepare reads {_KINDS}.")
 

@@ -30,7 +30,8 @@ def decode(
     """Yields each prompt's next token, or None once its text has ended."""
     count, device = len(prompts), decoder.trunk.position_embedding.device
     sequences = [prompt.tokens for prompt in prompts]
-    if strength := choose_strength(options.strength, options.code_only):
+    styled = offsets is not None or any(len(prompt.tokens) > len(prompt.context) for prompt in prompts)
+    if strength := choose_strength(options.strength, options.code_only) * styled:
         # Guidance compares with the bare context and no code. Both share a pass, and so one reading of the weights.
         sequences += [prompt.context for prompt in prompts]
         offsets = None if offsets is None else torch.cat([offsets, torch.zeros_like(offsets)])

@@ -21,4 +21,5 @@ def choose_tokens(logits: Tensor, uniforms: Tensor, options: Decoding) -> Tensor
     if options.top_p < 1:
         probabilities *= probabilities.cumsum(-1) - probabilities < options.top_p
     cumulative = probabilities.cumsum(-1)
-    return tokens.gather(-1, torch.searchsorted(cumulative, uniforms[:, None] * cumulative[:, -1:]))[:, 0]
+    places = torch.searchsorted(cumulative, uniforms[:, None] * cumulative[:, -1:])
+    return tokens.gather(-1, places.clamp(max=tokens.shape[1] - 1))[:, 0]  # A diverged model's NaN lands past the end.

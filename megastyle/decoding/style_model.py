@@ -135,7 +135,7 @@ class StyleModel:
             except UsageError as error:
                 raise UsageError(f"{request.origin}: {error}" if request.origin else str(error)) from None
             references = [] if isinstance(style, StyleCode) else style
-            content = int(digest([context, references]), 16)
+            content = int(digest([context, style.vector.tolist() if isinstance(style, StyleCode) else style]), 16)
             repeats[content] += 1
             tokens = build_prompt(context, [] if decoding.code_only else references, separator, room)
             ready.append(_Ready(Prompt(tokens, context, [seed, content, repeats[content]]), style))

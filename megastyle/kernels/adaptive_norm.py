@@ -17,7 +17,8 @@ def add_and_normalize(
     if stream.is_cuda:
         from megastyle.kernels import adaptive_norm_triton
 
-        return adaptive_norm_triton.add_and_normalize(stream, branch, scale, shift, packing, eps)
+        with torch.cuda.device_of(stream):  # Triton launches on the current GPU.
+            return adaptive_norm_triton.add_and_normalize(stream, branch, scale, shift, packing, eps)
     total = stream if branch is None else stream + branch
     width = total.shape[1:]
     if scale.dim() == 1:

@@ -36,7 +36,8 @@ def detect_launch() -> Launch:
         return _from_torch()
     if "OMPI_COMM_WORLD_SIZE" in os.environ or "MPI_LOCALNRANKS" in os.environ:
         return _from_mpi()
-    if "SLURM_STEP_NUM_TASKS" in os.environ:
+    # A shell from `srun --pty` has the variables of all its step's tasks, but is the only one that runs.
+    if "SLURM_STEP_NUM_TASKS" in os.environ and not ("SLURM_PTY_PORT" in os.environ and os.isatty(0)):
         return _from_slurm()
     return Launch()
 

@@ -5,15 +5,19 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any, Self
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from megastyle.errors import UsageError
+from megastyle.errors import UsageError, explain
 from megastyle.parallel.launcher import LOOPBACK, Launch
+
+_TIMEOUT = timedelta(hours=1)  # Ranks wait while the leader reads a whole checkpoint from a shared disk.
 
 
 @dataclass(frozen=True)
@@ -62,16 +66,15 @@ class Mesh:
         return self.world.rank == 0
 
     def on_leader(self, action: Callable[[], Any]) -> Any:
-        """Runs `action` on the leader. Every rank gets its result, which must fit in JSON, or its UsageError."""
-        if self.world.size == 1:
-            return action()
+        """Runs `action` on the leader. Every rank gets its result, which must fit in JSON, or its error."""
         outcome: dict[str, Any] = {}
         if self.leads:
             try:
                 outcome["result"] = action()
-            except UsageError as error:
-                outcome["error"] = str(error)
-        outcome = json.loads(self._broadcast(json.dumps(outcome).encode()))
+            except (UsageError, OSError) as error:
+                outcome["error"] = explain(error)
+        if self.world.size > 1:
+            outcome = json.loads(self._broadcast(json.dumps(outcome).encode()))
         if "error" in outcome:
             raise UsageError(outcome["error"])
         return outcome["result"]
@@ -84,12 +87,22 @@ class Mesh:
         return content.cpu().numpy().tobytes()
 
 
+def check_ranks(ranks: int, tensor_size: int) -> None:
+    if ranks % tensor_size:
+        raise UsageError(
+            f"parallel.tensor={tensor_size} needs a multiple of {tensor_size} ranks, not {ranks}. Start more "
+            f"(deepspeed --num_gpus {tensor_size} launch/train_gan.py ...), or set parallel.tensor=1."
+        )
+
+
 def join_mesh(launch: Launch, tensor_size: int) -> Mesh:
     """Joins the other ranks. Neighbours form a tensor group, since that one needs the fastest links."""
+    check_ranks(launch.world_size, tensor_size)
     device = _claim_device(launch)
     # DeepSpeed calls these too, and torch 2.11 lacks their new names.
     warnings.filterwarnings("ignore", ".*(all_gather_into_tensor|reduce_scatter_tensor)` is deprecated")
     os.environ["LOCAL_RANK"] = str(device.index or 0)  # DeepSpeed takes its device from here.
+    os.environ.pop("OMPI_COMM_WORLD_LOCAL_RANK", None)  # DeepSpeed would insist that the two agree.
     if launch.host == LOOPBACK and sys.platform == "linux":
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     if not dist.is_initialized():
@@ -99,17 +112,18 @@ def join_mesh(launch: Launch, tensor_size: int) -> Mesh:
     return Mesh(world, _own_group(ranks, world), _own_group(ranks.T, world), device)
 
 
-def leave_mesh() -> None:
-    """Ends a process's part in a job. Without this, ranks abort one another on exit."""
+def leave_mesh(*, wait: bool = True) -> None:
+    """Without this, ranks abort one another on exit. After an error the others may never come, so do not `wait`."""
     if dist.is_initialized():
-        dist.barrier()
+        if wait:
+            dist.barrier()
         dist.destroy_process_group()
 
 
 def _claim_device(launch: Launch) -> torch.device:
     if not torch.cuda.is_available():
-        if launch.local_size > 1 and "OMP_NUM_THREADS" not in os.environ:
-            torch.set_num_threads(max(1, torch.get_num_threads() // launch.local_size))
+        if launch.local_size > 1:
+            _share_cores(launch.local_size)
         return torch.device("cpu")
     gpus = torch.cuda.device_count()
     if launch.local_size > gpus:
@@ -121,13 +135,22 @@ def _claim_device(launch: Launch) -> torch.device:
     return torch.device("cuda", launch.local_rank)
 
 
+def _share_cores(ranks: int) -> None:
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(max(1, torch.get_num_threads() // ranks))
+    if sys.platform == "linux":
+        # Else gloo's threads pre-empt one another when cores are few, and a small collective takes four times as long.
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
 def _join(launch: Launch, device: torch.device) -> None:
     backend = "nccl" if device.type == "cuda" else "gloo"
     if launch.world_size == 1:
         dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
     else:
         address = f"tcp://{launch.host}:{launch.port}"
-        dist.init_process_group(backend, address, rank=launch.rank, world_size=launch.world_size)
+        dist.init_process_group(backend, address, _TIMEOUT, rank=launch.rank, world_size=launch.world_size)
 
 
 def _own_group(memberships: Tensor, world: Group) -> Group:

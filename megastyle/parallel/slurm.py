@@ -11,7 +11,8 @@ def requeue() -> None:
     if "SLURM_JOB_ID" not in os.environ:
         raise UsageError("--requeue needs a SLURM job. Submit launch/train_gan.sbatch with sbatch.")
     job = os.environ["SLURM_JOB_ID"]
-    if _ask("squeue", "--noheader", "--format=%T", f"--jobs={job}") == "RUNNING":
+    states = _ask("squeue", "--noheader", "--format=%A:%T", f"--jobs={job}")  # A line for each job of an array.
+    if f"{job}:RUNNING" in states.split():
         print(f"Requeueing job {job}.", flush=True)
         _ask("scontrol", "requeue", job)
 

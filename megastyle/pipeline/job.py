@@ -1,10 +1,11 @@
 """A recipe on a corpus and a number of ranks, checked before anything is built or written."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from megastyle.checkpoint.huggingface import TheirWeights, fetch_model, read_config, shape_from_config
-from megastyle.checkpoint.run import COMPARATOR, GAN, TEACHER, Run, check_same_teacher, is_run
+from megastyle.checkpoint.run import COMPARATOR, GAN, TEACHER, Run, check_same_teacher, is_under_way
 from megastyle.config.settings import NewGpt2, Settings, Size
 from megastyle.data.corpus import Corpus
 from megastyle.data.sampler import divide_batch
@@ -38,16 +39,21 @@ class Job:
         return Execution(group, self.settings.model.dropout, self.settings.parallel.activation_checkpointing)
 
 
-def plan_job(settings: Settings, corpus: Corpus, ranks: int, out: Path | None) -> Job:
+def plan_job(settings: Settings, corpus: Corpus, mesh: Mesh, out: Path | None) -> Job:
     """`out` is None for a dry run, which needs no weights."""
-    # A run that has its stages needs neither the hub nor the runs that it copied them from.
-    earlier = Run(out, Mesh()) if out and is_run(out) else None
-    shape = earlier.shape if earlier else _find_shape(settings, corpus, weights=out is not None)
-    job = Job(settings, corpus, shape)
-    if not earlier:
-        _check_lengths(job)
+
+    # The leader alone looks: NFS would remember for the others that the run does not exist yet.
+    def settle_shape() -> dict[str, Any]:
+        # A run under way needs neither the hub nor the runs that it copied its stages from.
+        if out and is_under_way(out):
+            return asdict(Run(out, Mesh()).shape)
+        shape = _find_shape(settings, corpus, weights=out is not None)
+        _check_lengths(Job(settings, corpus, shape))
         _check_shared_comparator(settings)
-    _check_layout(job, ranks)
+        return asdict(shape)
+
+    job = Job(settings, corpus, Gpt2Shape(**mesh.on_leader(settle_shape)))
+    _check_layout(job, mesh.data)
     return job
 
 
@@ -92,20 +98,15 @@ def _check_shared_comparator(settings: Settings) -> None:
     comparator = source.require(COMPARATOR)
     if settings.teacher.run:
         check_same_teacher(comparator, Run(Path(settings.teacher.run), Mesh()).require(TEACHER))
-    elif settings.teacher.steps:
+    elif settings.teacher.steps or source.settings.teacher.steps or source.settings.model.gpt2 != settings.model.gpt2:
         raise UsageError(f"A comparator reads the features of its own teacher. Add teacher.run={source.folder}.")
     for key in Size.model_fields:
         if (theirs := getattr(source.settings.comparator, key)) != getattr(settings.comparator, key):
             raise UsageError(f"The comparator of {source.folder} has another size. Set comparator.{key}={theirs}.")
 
 
-def _check_layout(job: Job, ranks: int) -> None:
+def _check_layout(job: Job, data: Group) -> None:
     settings, tensor = job.settings, job.settings.parallel.tensor
-    if ranks % tensor:
-        raise UsageError(
-            f"parallel.tensor={tensor} needs a multiple of {tensor} ranks, and there {'is' if ranks == 1 else 'are'} "
-            f"{ranks}. Start more (deepspeed --num_gpus {tensor} launch/train_gan.py ...), or set parallel.tensor=1."
-        )
     divided = {
         "GPT-2's heads": job.shape.heads,
         "GPT-2's hidden units": job.shape.hidden,
@@ -116,4 +117,4 @@ def _check_layout(job: Job, ranks: int) -> None:
         if count % tensor:
             raise UsageError(f"parallel.tensor={tensor} does not divide {name} ({count}). Choose a divisor.")
     for stage in (GAN, COMPARATOR):
-        divide_batch(job.batch_size(stage), settings.train.micro_batch_size, Group(ranks // tensor))
+        divide_batch(job.batch_size(stage), settings.train.micro_batch_size, data)

@@ -12,7 +12,6 @@ from megastyle.checkpoint.run import COMPARATOR, GAN, STAGES, TEACHER, Run, chec
 from megastyle.checkpoint.store import WEIGHTS, Checkpoint
 from megastyle.config.settings import Settings
 from megastyle.data.corpus import Corpus
-from megastyle.errors import UsageError
 from megastyle.hardware import keep_freed_memory
 from megastyle.models.critics import Comparator
 from megastyle.models.gpt2 import Gpt2
@@ -30,9 +29,8 @@ from megastyle.training.trainer import Stage, State, Trainer, seed_torch
 
 
 def train_stages(settings: Settings, corpus: Corpus, out: Path, stop: StopRequests) -> None:
-    launch = detect_launch()
-    job = plan_job(settings, corpus, launch.world_size, out)
-    mesh = join_mesh(launch, settings.parallel.tensor)
+    mesh = join_mesh(detect_launch(), settings.parallel.tensor)
+    job = plan_job(settings, corpus, mesh, out)
     keep_freed_memory()
     with open_for_training(out, settings, corpus, job.shape, mesh) as run:
         stages = _Stages(job, run, stop)
@@ -59,7 +57,9 @@ class _Stages:
         job, run = self.job, self.run
 
         def teacher_task() -> Task:
-            return LanguageModelTask(self._first_teacher(), job.settings)
+            resumed = run.store(TEACHER).newest()
+            model = run.load_teacher(resumed, self.execution) if resumed else self._first_teacher()
+            return LanguageModelTask(model, job.settings)
 
         def comparator_task() -> Task:
             return ComparatorTask(run.load_teacher(teacher, self.execution), job.settings, len(job.corpus.styles))
@@ -79,7 +79,8 @@ class _Stages:
         if not newest and (source := job.shared_from(name)):
             newest = store.adopt(Run(Path(source), Mesh()).require(name))
         elif not newest and job.steps(name) == 0:
-            tensors = ((f"teacher.{key}", tensor) for key, tensor in whole_tensors(self._first_teacher()))
+            pretrained = self._first_teacher().to(self.run.mesh.device)
+            tensors = ((f"teacher.{key}", tensor) for key, tensor in whole_tensors(pretrained))
             newest = store.save(0, asdict(State(None, finished=True)), {WEIGHTS: tensors}, keep=1)
         if newest and teacher:
             check_same_teacher(newest, teacher)
@@ -101,4 +102,4 @@ class _Stages:
         with torch.device("meta"):
             teacher = Gpt2(self.job.shape, self.execution)
         load_tensors(teacher, TheirWeights(fetch_model(start)).get)
-        return teacher.to(self.run.mesh.device)
+        return teacher

@@ -56,8 +56,9 @@ class Engine:
         for _, tensor, split in named_tensors(self.network):
             if split is not WHOLE:
                 tensor.tensor_model_parallel = True  # type: ignore[attr-defined]  # For the norm that ZeRO clips by.
-        # This op takes a minute to compile, and would need a compiler on every host.
-        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+        if mesh.device.type == "cpu":
+            # Else DeepSpeed probes its optional ops for a second, then compiles one for a minute.
+            deepspeed.ops.__compatible_ops__ = {}
         zero.logger.setLevel(logging.ERROR)
         deepspeed.init_distributed(auto_mpi_discovery=False)
         self._adam = _adam(self.network, phase.optimizer, mesh.device.type == "cuda" and not parallel.offload_optimizer)
@@ -195,6 +196,7 @@ def _config(phase: Phase, parallel: Parallel, dtype: torch.dtype, mesh: Mesh) ->
         "train_micro_batch_size_per_gpu": 1,  # Required, but unused: the trainer makes batches and marks boundaries.
         "gradient_clipping": phase.optimizer.clip,
         "bf16": {"enabled": dtype == torch.bfloat16, "check_grad_overflow": True},
+        "communication_data_type": "fp32",  # A sum over many ranks in bf16 would depend on their number.
         "zero_optimization": sharding,
         "zero_force_ds_cpu_optimizer": False,
     }

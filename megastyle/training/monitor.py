@@ -4,73 +4,68 @@ import json
 import math
 import textwrap
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from megastyle.files import replace_file, sync
+from megastyle.parallel.mesh import Mesh
 from megastyle.terminal import console, printable, progress_bar
 
 METRICS, SAMPLES = "metrics.jsonl", "samples.jsonl"
 
 
 class Monitor:
-    """The monitor of every rank but the leader, which shows nothing."""
+    """Every rank calls it. The leader writes, and a failure to write reaches them all."""
 
-    def advance(self, step: int) -> None:
-        pass
+    def __init__(self, folder: Path, stage: str, start: int, steps: int, mesh: Mesh, held: ExitStack):
+        self.folder, self.stage, self.start, self.steps, self.mesh = folder, stage, start, steps, mesh
+        self.began = time.monotonic()
+        self.advance: Callable[[int], None] = lambda step: None
+        mesh.on_leader(partial(self._open, held))
 
     def record(self, step: int, figures: dict[str, Any]) -> None:
-        pass
+        self.mesh.on_leader(partial(self._record, step, figures))
 
     def show_samples(self, step: int, samples: Sequence[dict[str, str]]) -> None:
-        pass
+        self.mesh.on_leader(partial(self._show_samples, step, samples))
 
     def flush(self) -> None:
-        pass
+        self.mesh.on_leader(self._flush)
 
-
-class _Leader(Monitor):
-    def __init__(self, folder: Path, stage: str, start: int, steps: int, held: ExitStack):
+    def _open(self, held: ExitStack) -> None:
         from torch.utils.tensorboard import SummaryWriter
 
-        self.folder, self.stage, self.start, self.steps = folder, stage, start, steps
-        self.began = time.monotonic()
         for name in (METRICS, SAMPLES):
-            _forget_after(folder / name, stage, start)
-        self.board = held.enter_context(SummaryWriter(str(folder / "tensorboard" / stage), purge_step=start + 1))
-        self.bar = held.enter_context(progress_bar(stage, start, steps))
+            _forget_after(self.folder / name, self.stage, self.start)
+        board = SummaryWriter(str(self.folder / "tensorboard" / self.stage), purge_step=self.start + 1)
+        self.board = held.enter_context(board)
+        self.advance = held.enter_context(progress_bar(self.stage, self.start, self.steps))
 
-    def advance(self, step: int) -> None:
-        self.bar(step)
-
-    def record(self, step: int, figures: dict[str, Any]) -> None:
+    def _record(self, step: int, figures: dict[str, Any]) -> None:
         # JSON has no NaN.
-        finite = {
-            name: value if value is not None and math.isfinite(value) else None for name, value in figures.items()
-        }
+        finite = {name: None if value is None or not math.isfinite(value) else value for name, value in figures.items()}
         self._append(METRICS, step, finite)
         for name, value in finite.items():
             if isinstance(value, float):
                 self.board.add_scalar(name, value, step)
         left = timedelta(seconds=round((time.monotonic() - self.began) / (step - self.start) * (self.steps - step)))
-        losses = _list(figures, "loss/")
-        console.print(
-            f"{self.stage} {step}/{self.steps}  {losses}  {figures['tokens_per_s']:,.0f} tokens/s  {left} left"
-        )
+        speed = f"{figures['tokens_per_s']:,.0f} tokens/s"
+        console.print(f"{self.stage} {step}/{self.steps}  {_list(figures, 'loss/')}  {speed}  {left} left")
         if validation := _list(figures, "val/"):
             console.print(f"  validation  {validation}", style="cyan")
 
-    def show_samples(self, step: int, samples: Sequence[dict[str, str]]) -> None:
+    def _show_samples(self, step: int, samples: Sequence[dict[str, str]]) -> None:
         for number, sample in enumerate(samples):
             self._append(SAMPLES, step, sample)
             line = f"{sample['style']}: {sample['context']} >>{sample['text']}"
             self.board.add_text(f"sample/{number}", textwrap.indent(line, "    "), step)  # As code, not as Markdown.
             console.print("  " + printable(" ".join(line.split())), style="dim")
 
-    def flush(self) -> None:
+    def _flush(self) -> None:
         self.board.flush()
         for name in (METRICS, SAMPLES):
             sync(self.folder / name)
@@ -78,12 +73,6 @@ class _Leader(Monitor):
     def _append(self, name: str, step: int, content: dict[str, Any]) -> None:
         with (self.folder / name).open("a", encoding="utf-8") as file:
             file.write(json.dumps({"stage": self.stage, "step": step, **content}) + "\n")
-
-
-@contextmanager
-def open_monitor(folder: Path, stage: str, start: int, steps: int, leads: bool) -> Iterator[Monitor]:
-    with ExitStack() as held:
-        yield _Leader(folder, stage, start, steps, held) if leads else Monitor()
 
 
 def _list(figures: dict[str, Any], prefix: str) -> str:

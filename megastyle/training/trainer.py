@@ -2,6 +2,7 @@
 
 import logging
 import time
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from itertools import chain
 from typing import Any
@@ -16,7 +17,7 @@ from megastyle.data.sampler import GROUP, Batch, PairSampler, divide_batch
 from megastyle.errors import Stopped, UsageError
 from megastyle.hardware import compute_dtype, peak_matrix_rate
 from megastyle.training.engine import learning_rate
-from megastyle.training.monitor import Monitor, open_monitor
+from megastyle.training.monitor import Monitor
 from megastyle.training.stepper import Stepper
 from megastyle.training.stopping import StopRequests
 from megastyle.training.task import Task
@@ -65,7 +66,7 @@ class Trainer:
         held_out = PairSampler(corpus, "validation", run.settings.data, stage.batch_size, self.seed)
         self.held_out = held_out if len(held_out.documents) > 1 else None
         self.state = State(**{**resumed.state, "finished": False}) if resumed else State(stage.teacher)
-        self.started_at = self.saved_at = self.state.step
+        self.started_at = self.state.step
 
         for network in task.frozen:
             network.requires_grad_(False).eval().to(self.mesh.device, self.dtype)
@@ -82,17 +83,22 @@ class Trainer:
 
     def fit(self, stop: StopRequests) -> Checkpoint:
         state, stage = self.state, self.stage
-        try:
-            with open_monitor(self.run.folder, stage.name, state.step, stage.steps, self.mesh.leads) as monitor:
-                while True:
-                    self._stop_if_asked(stop, monitor)
-                    self._step(monitor)
-                    if state.finished:
-                        return self._save(monitor)
-                    if state.step % self.settings.checkpoint_every == 0:
-                        self._save(monitor)
-        finally:
-            self.stepper.close()
+        with ExitStack() as held:
+            held.callback(self.stepper.close)
+            monitor = Monitor(self.run.folder, stage.name, state.step, stage.steps, self.mesh, held)
+            while True:
+                self._step(monitor)
+                if state.finished:
+                    return self._save(monitor)
+                # Asked after the step, so that even the shortest job gets somewhere before it is requeued.
+                reason = self._agree_to_stop(stop)
+                if reason or state.step % self.settings.checkpoint_every == 0:
+                    self._save(monitor)
+                if reason:
+                    raise Stopped(
+                        f"Stopped by {reason} at {stage.name} step {state.step}, which is saved. "
+                        "The same command resumes."
+                    )
 
     def _batches(self, sampler: PairSampler, step: int) -> list[Batch]:
         return [sampler.batch(step, rows, self.mesh.device) for rows in self.rows]
@@ -153,16 +159,10 @@ class Trainer:
             state.finished |= state.validations_since_best >= plateau.patience
         return {f"val/{name}": value for name, value in figures.items()}
 
-    def _stop_if_asked(self, stop: StopRequests, monitor: Monitor) -> None:
-        # However short the time budget, each start must get somewhere.
-        reason = stop.reason(self.settings.max_minutes if self.state.step > self.started_at else None)
-        if self.mesh.world.sum_(torch.tensor(float(reason is not None), device=self.mesh.device)):
-            if self.state.step > self.saved_at:
-                self._save(monitor)
-            raise Stopped(
-                f"Stopped by {reason or 'another rank'} at {self.stage.name} step {self.state.step}, which is saved. "
-                "The same command resumes."
-            )
+    def _agree_to_stop(self, stop: StopRequests) -> str | None:
+        reason = stop.reason(self.settings.max_minutes)
+        asked = self.mesh.world.sum_(torch.tensor(float(reason is not None), device=self.mesh.device))
+        return (reason or "another rank") if asked else None
 
     def _save(self, monitor: Monitor) -> Checkpoint:
         monitor.flush()
@@ -174,7 +174,6 @@ class Trainer:
         if not closed:
             tensors[OPTIMIZER] = chain.from_iterable(engine.moments() for engine in engines)
         keep = 1 if closed else self.settings.keep_checkpoints
-        self.saved_at = state.step
         return self.run.store(self.stage.name).save(state.step, asdict(state), tensors, keep)
 
 

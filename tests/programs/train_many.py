@@ -1,4 +1,4 @@
-"""Trains several runs on one set of ranks, to pay for starting them once. Takes a corpus and {run: settings}."""
+"""Trains several runs on one set of ranks, to pay for starting them once. Takes a corpus and [[run, settings], ...]."""
 
 import json
 import sys
@@ -37,7 +37,7 @@ def spoil_the_second_loss_of_rank_1():
 
 
 Engine.close = check_replicas_then_close
-for out, settings in json.loads(sys.argv[2]).items():
+for out, settings in json.loads(sys.argv[2]):
     StyleGanTask.generator_losses = spoil_the_second_loss_of_rank_1() if "spoiled" in Path(out).name else losses
     megastyle.train("tiny", sys.argv[1], out, settings)
 leave_mesh()
