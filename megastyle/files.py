@@ -52,8 +52,10 @@ def new_folder(target: Path) -> Iterator[Path]:
     partial.mkdir()
     try:
         yield partial
-        for path in [*partial.iterdir(), partial]:
+        for path in partial.iterdir():
+            path.chmod(partial.stat().st_mode & 0o666)  # safetensors ignores the umask, and shuts out colleagues.
             sync(path)
+        sync(partial)
         partial.rename(target)
         sync(target.parent)
     finally:

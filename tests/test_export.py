@@ -70,6 +70,7 @@ def test_the_stock_export_writes_what_code_only_does(source, tmp_path, capsys):
     model, tokenizer = AutoModelForCausalLM.from_pretrained(stock), AutoTokenizer.from_pretrained(stock)
     assert type(model) is GPT2LMHeadModel
     assert not list(stock.glob("*.py"))
+    assert {path.stat().st_mode for path in stock.iterdir()} == {(tmp_path / "verse.txt").stat().st_mode}
     inputs = tokenizer(CONTEXTS[1], return_tensors="pt")
     text = tokenizer.decode(model.generate(**inputs, do_sample=False)[0, inputs.input_ids.shape[1] :])
     greedy = ["--context", CONTEXTS[1], "--temperature", 0, "--precision", "fp32"]

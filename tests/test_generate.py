@@ -137,7 +137,7 @@ def test_a_moved_run_generates_without_deepspeed(run, model, tmp_path):
         ({"context": "x", "reference": "\n"}, [], "line 2: The reference is empty"),
         ({"context": "x"}, [], "line 2: There is no reference"),
         ({"context": "x", "reference": 5}, [], "must be text"),
-        ({"contxt": "x", "reference": "x"}, [], "Did you mean 'contxt'"),
+        ({"contxt": "x", "reference": "x"}, [], "its fields are ['contxt'"),
         ({"context": "word " * 600, "reference": "x"}, [], "the model holds 512"),
         ({"context": "x", "reference": "x" * 1_000_001}, [], "longer than 1,000,000"),
         ({"context": "x", "reference": "x"}, ["--temperature", "-1"], "temperature is -1.0"),

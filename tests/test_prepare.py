@@ -79,7 +79,9 @@ def test_the_same_texts_give_the_same_corpus_however_they_are_saved(tmp_path, pr
     assert prepare(utf16, encoding="utf-16").fingerprint == wanted
 
     assert prepare(write_lines(tmp_path / "a.jsonl", RECORDS)).fingerprint == wanted
-    untidy = [{"Body ": r["text"].replace("\n", "\r\n"), "Genre": f" {r['style']}"} for r in RECORDS]
+    untidy = [
+        {"Body ": r["text"].replace(" ", "\xa0", 1).replace("\n", " \r\n"), "Genre": f" {r['style']}"} for r in RECORDS
+    ]
     untidy[5]["Genre"] = "LEGAL"
     (tmp_path / "b.JSONL.gz").write_bytes(gzip.compress(("\ufeff" + "\r\n\r\n".join(map(json.dumps, untidy))).encode()))
     assert prepare(tmp_path / "b.JSONL.gz", text_field="body", style_field="genre").fingerprint == wanted
@@ -96,6 +98,14 @@ def test_one_long_file_for_each_style_is_cut_into_sections(tmp_path, prepare, ne
         sections = [texts_of(corpus, split)[style] for split in ("train", "validation", "test")]
         assert all(len(part) >= 2 for part in sections)
         assert sum(len(text) for part in sections for text in part) == len("\n\n".join(texts))
+
+
+def test_a_few_long_documents_stay_whole_and_the_largest_is_trained_on(tmp_path, prepare):
+    documents = {style: [*texts[:8], "\n\n".join(texts[8:])] for style, texts in DOCUMENTS.items()}
+    corpus = prepare(write_folders(tmp_path / "texts", documents), max_tokens=32)
+    for style, texts in documents.items():
+        assert sorted(texts_of(corpus, "train")[style] + texts_of(corpus, "validation")[style]) == sorted(texts)
+        assert texts[-1] in texts_of(corpus, "train")[style]
 
 
 def test_what_is_left_out_is_counted(tmp_path, capsys, tokenizer_folder):
@@ -124,7 +134,7 @@ def test_what_is_left_out_is_counted(tmp_path, capsys, tokenizer_folder):
         ({"a/1.txt": b"caf\xe9"}, r"1\.txt is not utf-8 text.*--encoding"),
         ({"a.pdf": b""}, "No texts were found"),
         ({"a.jsonl": b'{"text": "x", "style": "a"}\n{"text": '}, "a.jsonl, line 2 is not JSON"),
-        ({"a.jsonl": b'{"text": "x", "styles": "a"}'}, "line 1 has no value for 'style'. Did you mean 'styles'"),
+        ({"a.jsonl": b'{"text": "x", "styles": "a"}'}, "line 1 has no value for 'style'; its fields are .*'styles'"),
         ({"a.jsonl": b'{"text": ["x"], "style": "a"}'}, "should be text"),
         ({"a.jsonl": b'{"text": "\\ud800", "style": "a"}'}, "broken character"),
         ({"a.jsonl.gz": gzip.compress(b'{"text": "x", "style": "a"}')[:-9]}, "cannot be read"),

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.helpers import BRIEF, ROOT, execute, words
+from tests.helpers import ROOT, execute
 
 LAYERS = ["errors", "files", "hub", "terminal", "config", "hardware", "parallel", "kernels", "models", "data"]
 LAYERS += ["demo", "decoding", "checkpoint", "training", "tasks", "pipeline", "cli"]
@@ -42,7 +42,7 @@ def test_the_settings_page_is_current():
     assert execute(sys.executable, "tools/write_settings_page.py").stdout == (ROOT / "docs" / "settings.md").read_text()
 
 
-def test_the_wheel_works_outside_the_checkout(tmp_path, tokenizer_folder):
+def test_the_wheel_works_outside_the_checkout(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     shutil.copytree(ROOT / "megastyle", source / "megastyle")
     for name in ("pyproject.toml", "setup.py", "README.md"):
@@ -54,9 +54,10 @@ def test_the_wheel_works_outside_the_checkout(tmp_path, tokenizer_folder):
 
     assert installed("-c", "import megastyle; print(megastyle.__file__)").startswith(str(site))
     command = site / "bin" / "megastyle"
-    installed(command, "prepare", site / "megastyle/demo/texts", "--out", "corpus", "--tokenizer", tokenizer_folder)
-    installed(command, "train", "tiny", "--corpus", "corpus", "--out", "run", *words(BRIEF))
-    installed(command, "export", "run", "--out", "export")
+    # The real recipe takes minutes.
+    (site / "megastyle/configs/demo.yaml").write_text("{extends: tiny, teacher.steps: 1, train.steps: 1}")
+    assert installed(command, "demo").count("The old house stood") == 5
+    installed(command, "export", "runs/demo", "--out", "export")
     assert (tmp_path / "export" / "portable.py").is_file()
 
 

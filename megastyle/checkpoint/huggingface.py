@@ -104,6 +104,7 @@ class TheirWeights:
 
     def get(self, name: str) -> Tensor | None:
         theirs, transposed = _translate(name)
-        # A model saved without its output layer has no "transformer." in its names.
-        tensor = self.files.get(theirs if theirs in self.files else theirs.removeprefix("transformer."))
+        # A model saved without its output layer has no "transformer.", and a tied matrix is saved under either name.
+        spellings = theirs, theirs.removeprefix("transformer."), theirs.replace("transformer.wte", "lm_head")
+        tensor = next((self.files[spelling] for spelling in spellings if spelling in self.files), None)
         return tensor.T if tensor is not None and transposed else tensor

@@ -13,6 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     import textwrap
 
+    from megastyle.config.recipes import RECIPES
     from megastyle.demo.corpus import demo_corpus, example_of_each_style
     from megastyle.parallel.mesh import leave_mesh
     from megastyle.pipeline.loading import load
@@ -20,7 +21,7 @@ def run(arguments: Namespace) -> None:
     from megastyle.terminal import printable
 
     with demo_corpus() as corpus:
-        train("demo", corpus, arguments.out)
+        train(RECIPES / "demo.yaml", corpus, arguments.out)
     leave_mesh()
     examples = example_of_each_style()
     requests = [(CONTEXT, example) for example in examples.values()]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from megastyle.data.text_files import clean_text, read_records, read_text
+from megastyle.data.text_files import clean_text, read_records, read_text, tidy
 from megastyle.errors import UsageError
 
 TEXT_SUFFIXES, RECORD_SUFFIXES = (".txt", ".md"), (".jsonl", ".ndjson")
@@ -56,14 +56,14 @@ class Sources:
 
     def documents(self) -> Iterator[Document]:
         for path, style in self._text_files.items():
-            yield Document(read_text(path, self.encoding).strip(), style, str(path))
+            yield Document(tidy(read_text(path, self.encoding)), style, str(path))
         for path in self._record_files:
             for record in read_records(path, self.encoding):
                 text = record.require(self.text_field, str, "Name the right field with --text-field.")
                 label = record.require(self.style_field, (str, int, float), "Name the right field with --style-field.")
                 if not (style := clean_text(str(label), record.origin).strip()):
                     raise UsageError(f"{record.origin} has an empty '{self.style_field}'. Give it a style.")
-                yield Document(clean_text(text, record.origin).strip(), self._style(style), record.origin)
+                yield Document(tidy(clean_text(text, record.origin)), self._style(style), record.origin)
 
     def _style(self, label: str) -> str:
         return self._spellings.setdefault(label.strip().casefold(), label.strip())

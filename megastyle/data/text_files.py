@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from megastyle.errors import UsageError, suggest
+from megastyle.errors import UsageError
 
 MAX_RECORD_CHARACTERS = 50_000_000
 
@@ -30,8 +30,7 @@ class Record:
     def require(self, name: str, kinds: type | tuple[type, ...], remedy: str) -> Any:
         value = self.get(name)
         if value is None:
-            hint = f" {suggest(name, self.fields)}" if self.fields and name not in self.fields else ""
-            raise UsageError(f"{self.origin} has no value for '{name}'.{hint} {remedy}")
+            raise UsageError(f"{self.origin} has no value for '{name}'; its fields are {list(self.fields)}. {remedy}")
         if not isinstance(value, kinds):
             raise UsageError(f"{self.origin}: '{name}' should be text, not {type(value).__name__}. {remedy}")
         return value
@@ -43,6 +42,11 @@ def clean_text(text: str, origin: str) -> str:
     except UnicodeEncodeError as error:
         raise UsageError(f"{origin} has a broken character at position {error.start}. Remove it.") from error
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def tidy(text: str) -> str:
+    """Without the white space that nobody sees in an editor, but that a model would take for style."""
+    return "\n".join(line.rstrip() for line in text.replace("\xa0", " ").strip().split("\n"))
 
 
 def read_text(path: Path, encoding: str) -> str:

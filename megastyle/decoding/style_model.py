@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from megastyle.config.decoding import Decoding
-from megastyle.data.text_files import clean_text
+from megastyle.data.text_files import clean_text, tidy
 from megastyle.data.tokenizer import Tokenizer
 from megastyle.decoding.loop import Prompt, collect, decode
 from megastyle.decoding.style_code import StyleCode
@@ -146,7 +146,8 @@ class StyleModel:
             raise UsageError(f"The {role} must be text, not {type(text).__name__}.")
         if len(text) > MAX_TEXT_CHARACTERS:
             raise UsageError(f"The {role} is longer than {MAX_TEXT_CHARACTERS:,} characters. Give a part of it.")
-        tokens = self.tokenizer.encode(clean_text(text, f"The {role}"))
+        text = clean_text(text, f"The {role}")
+        tokens = self.tokenizer.encode(tidy(text) if role == "reference" else text)
         if not (text.strip() and tokens):
             raise UsageError(f"The {role} is empty. Give it at least a few words.")
         return tokens
@@ -168,7 +169,7 @@ class StyleModel:
         texts = [] if reference is None else list(reference) if isinstance(reference, list | tuple) else [reference]
         if not texts and self.generator is not None:
             raise UsageError("There is no reference. Give an example of the style, as in --reference example.txt.")
-        return [tuple(self._tokens(text.strip() if isinstance(text, str) else text, "reference")) for text in texts]
+        return [tuple(self._tokens(text, "reference")) for text in texts]
 
     @torch.no_grad()
     def _offsets(self, styles: Sequence[_Style], known: _KnownCodes) -> Tensor | None:

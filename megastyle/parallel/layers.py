@@ -1,5 +1,7 @@
 """Layers whose weights are cut over a tensor-parallel group, as in Megatron-LM."""
 
+from math import gcd
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -8,7 +10,7 @@ from megastyle.parallel.collectives import fan_out, sum_and_share, sum_partial
 from megastyle.parallel.mesh import Group
 from megastyle.parallel.splits import Split
 
-_FEW_ROWS = 64
+_FEW_ROWS, _FEWEST_ROWS = 64, 4
 
 
 def random_weight(rows: int, columns: int, std: float, split: Split) -> nn.Parameter:
@@ -21,7 +23,9 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     if len(inputs) > _FEW_ROWS or not inputs.is_cpu or inputs.dtype != torch.float32 or torch.is_grad_enabled():
         return F.linear(inputs, weight, bias)
     # For the few rows of a decoding step, MKL is up to twice as fast with the weight on the left.
-    outputs = (weight @ inputs.T).T.contiguous()
+    # For the fewest it uses one thread, unless the weight comes as a batch.
+    parts = gcd(torch.get_num_threads(), len(weight)) if len(inputs) <= _FEWEST_ROWS else 1
+    outputs = torch.bmm(weight.unflatten(0, (parts, -1)), inputs.T.expand(parts, -1, -1)).flatten(0, 1).T.contiguous()
     return outputs if bias is None else outputs.add_(bias)
 
 
