@@ -6,12 +6,13 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2LMHeadModel
 
 import megastyle
+from megastyle.decoding import loop
 from megastyle.models.modeling_megastyle import MegastyleForCausalLM
 from megastyle.pipeline import exporting
 from tests.helpers import cli, execute, saved_tensors
 from tests.test_generate import LEGAL, VERSE
 
-CONTEXTS, REFERENCES = ["The", "A much longer context, with a comma,"], [VERSE, LEGAL[:60]]
+CONTEXTS, REFERENCES = ["The", "A much longer context, with a comma,"], [VERSE, LEGAL[:59]]
 
 
 @pytest.fixture(scope="module", params=["run", "frozen_run"])
@@ -34,15 +35,19 @@ def batch_for(folder):
 
 
 @pytest.mark.parametrize("options", [{}, {"code_only": True}, {"strength": 2.0}, {"strength": 0.0}])
-def test_the_full_export_decodes_padded_batches_as_we_do(source, full, options):
-    tokenizer, inputs = batch_for(full)
-    lengths = {"max_new_tokens": 20, "min_new_tokens": 20}
-    output = MegastyleForCausalLM.from_pretrained(full).generate(**inputs, **options, **lengths, do_sample=False)
-    assert torch.equal(output[:, :-20], inputs["input_ids"])
+def test_the_full_export_decodes_padded_batches_as_we_do(source, full, options, monkeypatch):
+    (tokenizer, inputs), options = batch_for(full), options | {"max_new_tokens": 20, "min_new_tokens": 20}
+    model = MegastyleForCausalLM.from_pretrained(full)
+    output = model.generate(**inputs, **options, do_sample=False, return_dict_in_generate=True, output_scores=True)
+    assert torch.equal(output.sequences[:, :-20], inputs["input_ids"])
+    scores = []
+    monkeypatch.setattr(loop, "choose_tokens", lambda logits, *rest: scores.append(logits.cpu()) or logits.argmax(-1))
     for folder in (source, full):
         ours = megastyle.load(folder, precision="fp32")
-        wanted = ours.generate_many(zip(CONTEXTS, REFERENCES, strict=True), **options, **lengths, temperature=0)
-        assert tokenizer.batch_decode(output[:, -20:]) == wanted
+        wanted = [ours.generate(*request, **options) for request in zip(CONTEXTS, REFERENCES, strict=True)]
+        assert tokenizer.batch_decode(output.sequences[:, -20:]) == wanted
+        theirs = torch.stack(output.scores, 1).flatten(0, 1)
+        torch.testing.assert_close(theirs.softmax(-1), torch.cat(scores[-40:]).softmax(-1), atol=1e-3, rtol=1e-3)
 
 
 def test_the_full_export_takes_beams_and_several_samples(full):
