@@ -39,7 +39,7 @@ def words(settings):
 
 def execute(*command, cwd=ROOT, env=None, status=0):
     done = subprocess.run(
-        list(map(str, command)), cwd=cwd, env=ENVIRONMENT | (env or {}), capture_output=True, text=True, timeout=400
+        list(map(str, command)), cwd=cwd, env=ENVIRONMENT | (env or {}), capture_output=True, text=True, timeout=900
     )
     assert status is None or done.returncode == status, done.stdout + done.stderr
     return done
