@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-sys.path.insert(0, str(Path(__file__).parent.parent))
+sys.path[0] = str(Path(__file__).parent.parent)  # In place of this folder, whose kernels.py would hide a library.
 
 from benchmarks import decoding, kernels, preparing, steps
 from benchmarks.case import DEVICE, DTYPE, Case

@@ -1,6 +1,7 @@
 """The project as a whole: its layers, its start-up, its wheel and its generated page."""
 
 import ast
+import json
 import re
 import shutil
 import sys
@@ -68,3 +69,8 @@ def test_the_python_in_the_docs_runs(tmp_path):
         sys.executable, "-c", "\n".join(examples), cwd=tmp_path, env={"HF_MODULES_CACHE": str(tmp_path / "hf")}
     )
     assert "['The old house stood" in done.stdout
+
+
+def test_a_benchmark_prints_its_json_line():
+    printed = execute(sys.executable, "benchmarks/run.py", "prepare", "--json", "--seconds", 0).stdout
+    assert json.loads(printed).keys() >= {"name", "device", "peer", "speedup"}
