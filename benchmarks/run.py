@@ -10,13 +10,13 @@ from pathlib import Path
 
 import torch
 
-sys.path[0] = str(Path(__file__).parent.parent)  # In place of this folder, whose kernels.py would hide a library.
+sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from benchmarks import decoding, kernels, preparing, steps
+from benchmarks import decoding, operations, preparing, steps
 from benchmarks.case import DEVICE, DTYPE, Case
 from megastyle.hardware import keep_freed_memory, measure_matrix_rate, synchronize
 
-BENCHMARKS = {**kernels.BENCHMARKS, **steps.BENCHMARKS, **decoding.BENCHMARKS, **preparing.BENCHMARKS}
+BENCHMARKS = {**operations.BENCHMARKS, **steps.BENCHMARKS, **decoding.BENCHMARKS, **preparing.BENCHMARKS}
 
 
 def median_seconds(sides: dict, budget: float) -> dict[str, float]:
