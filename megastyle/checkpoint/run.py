@@ -52,13 +52,10 @@ class Run:
     def store(self, stage: str) -> Store:
         return Store(self.folder / "checkpoints" / stage, self.mesh)
 
-    def finished(self, stage: str) -> Checkpoint | None:
-        checkpoint = self.store(stage).newest()
-        return checkpoint if checkpoint and checkpoint.state["finished"] else None
-
     def require(self, stage: str) -> Checkpoint:
         """The GAN is of use at any step; the stages before it, only once they are finished."""
-        if checkpoint := self.store(stage).newest() if stage == GAN else self.finished(stage):
+        checkpoint = self.store(stage).newest()
+        if checkpoint and (stage == GAN or checkpoint.state["finished"]):
             return checkpoint
         raise UsageError(f"{self.folder} has not trained its {stage} stage yet. Run its train command again.")
 

@@ -56,15 +56,14 @@ class _Stages:
     def train_all(self) -> None:
         job, run = self.job, self.run
 
-        def teacher_task() -> Task:
-            resumed = run.store(TEACHER).newest()
+        def teacher_task(resumed: Checkpoint | None) -> Task:
             model = run.load_teacher(resumed, self.execution) if resumed else self._first_teacher()
             return LanguageModelTask(model, job.settings)
 
-        def comparator_task() -> Task:
+        def comparator_task(resumed: Checkpoint | None) -> Task:
             return ComparatorTask(run.load_teacher(teacher, self.execution), job.settings, len(job.corpus.styles))
 
-        def gan_task() -> Task:
+        def gan_task(resumed: Checkpoint | None) -> Task:
             judge = Comparator(job.shape.width, job.settings.comparator, self.execution)
             load_tensors(judge, comparator.tensors().get, "comparator.judge.")
             return StyleGanTask(run.load_teacher(teacher, self.execution), judge, job.settings, job.corpus)
@@ -73,7 +72,9 @@ class _Stages:
         comparator = self._complete(COMPARATOR, comparator_task, teacher)
         self._complete(GAN, gan_task, teacher)
 
-    def _complete(self, name: str, build_task: Callable[[], Task], teacher: Checkpoint | None) -> Checkpoint:
+    def _complete(
+        self, name: str, build_task: Callable[[Checkpoint | None], Task], teacher: Checkpoint | None
+    ) -> Checkpoint:
         job, store = self.job, self.run.store(name)
         newest = store.newest(resuming=True)
         if not newest and (source := job.shared_from(name)):
@@ -91,7 +92,7 @@ class _Stages:
             self.say(f"Resuming the {name} stage from step {newest.state['step']}.")
         seed_torch(job.settings.train.seed, STAGES.index(name))
         stage = Stage(name, job.steps(name), job.batch_size(name), teacher.fingerprint if teacher else None)
-        finished = Trainer(build_task(), stage, self.run, job.corpus, newest).fit(self.stop)
+        finished = Trainer(build_task(newest), stage, self.run, job.corpus, newest).fit(self.stop)
         gc.collect()  # An engine is full of reference cycles, and the next stage needs its memory.
         return finished
 
