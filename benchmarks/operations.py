@@ -9,7 +9,7 @@ from torch import Tensor
 from benchmarks.case import DEVICE, DTYPE, ON_GPU, Case
 from megastyle.kernels.adaptive_norm import add_and_normalize
 from megastyle.kernels.packing import Packing
-from megastyle.kernels.text_loss import Projection, text_loss
+from megastyle.kernels.text_loss import LossWeights, Projection, text_loss
 from megastyle.parallel.mesh import ALONE
 
 
@@ -49,7 +49,7 @@ def lm_loss() -> Iterator[Case]:
     teacher = Projection(_random(tokens, 768).detach(), _random(50304, 768, std=0.05).detach())
 
     def ours(features: Tensor, weight: Tensor) -> Tensor:
-        return text_loss(Projection(features, weight), targets, vocabulary, ALONE, teacher, 1.0).total
+        return text_loss(Projection(features, weight), targets, vocabulary, ALONE, teacher, LossWeights(1.0, 1.0)).total
 
     def plain(features: Tensor, weight: Tensor) -> Tensor:
         log_f = (features @ weight[:vocabulary].T).float().log_softmax(1)

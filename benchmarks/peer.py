@@ -3,6 +3,8 @@
 It is the benchmarks' peer and the tests' reference, so it shares nothing with megastyle but the weights.
 """
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -11,7 +13,7 @@ from transformers import GPT2Config, GPT2LMHeadModel, GPT2Model
 
 from megastyle.checkpoint.huggingface import config_from_shape, to_their_layout
 from megastyle.data.sampler import Batch
-from megastyle.models.critics import Summarizer
+from megastyle.models.critics import Discriminator, Summarizer
 from megastyle.models.gpt2 import Gpt2
 from megastyle.parallel.splits import whole_tensors
 from megastyle.tasks.style_gan import StyleGanTask
@@ -94,31 +96,44 @@ class PaperGenerator(nn.Module):
         first, second, third = map(linear_like, (head.hidden[0], head.hidden[2], head.output))
         self.mlp = nn.Sequential(Standardize(head.standardize), first, nn.GELU(), second, nn.GELU(), third)
         self.heads = linear_like(ours.injection.heads)
-        trunk = self.decoder.transformer
+        trunk, self.injection = self.decoder.transformer, ours.settings.injection
         places = [(block, name) for block in trunk.h for name in ("ln_1", "ln_2")]
         places += [(trunk, "ln_f")] * ours.settings.adapt_final_norm
-        self.norms = [StyledNorm(getattr(owner, name)) for owner, name in places]
-        for (owner, name), norm in zip(places, self.norms, strict=True):
+        self.norms = [StyledNorm(getattr(owner, name)) for owner, name in places if self.injection == "D"]
+        for (owner, name), norm in zip(places, self.norms, strict=False):
             setattr(owner, name, norm)
+        for layer, block in enumerate(trunk.h if self.injection.startswith("C") else ()):
+            block.attn.c_attn.register_forward_hook(partial(self.styled_query, layer))
+
+    def styled_query(self, layer: int, module: nn.Module, inputs: tuple, output: Tensor) -> Tensor:
+        query, key, value = output.chunk(3, -1)
+        styled = self.style.view(len(query), -1, 1, query.shape[-1])[:, layer]
+        return torch.cat([styled + query * (self.injection == "C+"), key, value], -1)
 
     def features(self, text: Padded, reference: Padded) -> Tensor:
         code = masked_mean(self.mlp(self.encoder(reference[0], attention_mask=reference[1])[0]), reference[1])
-        offsets = self.heads(code / code.shape[1] ** 0.5).view(len(code), len(self.norms), 2, -1)
+        self.style = self.heads(code / code.shape[1] ** 0.5)
         for number, norm in enumerate(self.norms):
-            norm.offsets = offsets[:, number]
-        return self.decoder.transformer(text[0], attention_mask=text[1])[0]
+            norm.offsets = self.style.view(len(code), len(self.norms), 2, -1)[:, number]
+        inputs, mask = self.decoder.transformer.wte(text[0]), text[1]
+        if self.injection == "A":
+            inputs = inputs + self.style[:, None]
+        if self.injection == "B":
+            inputs, mask = torch.cat([self.style[:, None], inputs], 1), F.pad(mask, (1, 0), value=1)
+        return self.decoder.transformer(inputs_embeds=inputs, attention_mask=mask)[0][:, -text[0].shape[1] :]
 
 
 class PaperGan(nn.Module):
-    def __init__(self, task: StyleGanTask):
+    def __init__(self, task: StyleGanTask, discriminator: Discriminator | None = None):
         super().__init__()
+        discriminator = discriminator or task.discriminator
         self.weights = task.settings
         self.teacher = as_transformers(task.teacher).requires_grad_(False)
         self.generator = PaperGenerator(task)
         self.comparator = Critic(task.comparator.summarize).requires_grad_(False)
         first, _, second = task.comparator.pair_head
         self.pair_head = nn.Sequential(linear_like(first), nn.GELU(), linear_like(second)).requires_grad_(False)
-        self.discriminator = nn.ModuleList([Critic(task.discriminator.summarize), linear_like(task.discriminator.head)])
+        self.discriminator = nn.ModuleList([Critic(discriminator.summarize), linear_like(discriminator.head)])
 
     @staticmethod
     def streams(batch: Batch) -> tuple[Padded, ...]:
@@ -152,8 +167,8 @@ class PaperGan(nn.Module):
         length = min(real.shape[1], fake.shape[1])
         mask = p_k[1][:, :length] * context[1][:, :length]
         losses["gan"] = -F.logsigmoid(self.judge(fake[:, :length], mask)).mean()
-        weighted = [getattr(self.weights, f"{name}_weight") * losses[name] for name in ("distill", "style", "gan")]
-        losses["total"] = losses["lm"] + sum(weighted)  # Equation 3.
+        weighted = [getattr(self.weights, f"{name}_weight") * losses[name] for name in losses]
+        losses["total"] = sum(weighted)  # Equation 3.
         return losses, (real[:, :length], fake[:, :length].detach(), mask)
 
     def discriminator_loss(self, real: Tensor, fake: Tensor, mask: Tensor) -> Tensor:

@@ -9,17 +9,30 @@ if TYPE_CHECKING:
     from megastyle.data.prepare import prepare
     from megastyle.decoding.style_code import StyleCode
     from megastyle.decoding.style_model import Request, StyleModel
+    from megastyle.evaluation.examination import evaluate
     from megastyle.pipeline.exporting import export
     from megastyle.pipeline.loading import load
     from megastyle.pipeline.training import train
 
-__all__ = ["Request", "Stopped", "StyleCode", "StyleModel", "UsageError", "export", "load", "prepare", "train"]
+__all__ = [
+    "Request",
+    "Stopped",
+    "StyleCode",
+    "StyleModel",
+    "UsageError",
+    "evaluate",
+    "export",
+    "load",
+    "prepare",
+    "train",
+]
 
 # Imported on first use, because torch alone takes over a second.
 _HOMES = {
     "Request": "decoding.style_model",
     "StyleCode": "decoding.style_code",
     "StyleModel": "decoding.style_model",
+    "evaluate": "evaluation.examination",
     "export": "pipeline.exporting",
     "load": "pipeline.loading",
     "prepare": "data.prepare",

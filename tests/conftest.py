@@ -50,3 +50,12 @@ def frozen_run(tmp_path_factory, corpus):
 @pytest.fixture(scope="session")
 def model(run):
     return megastyle.load(run, precision="fp32")
+
+
+@pytest.fixture(scope="session")
+def judged(tmp_path_factory, run):
+    """Settings of an evaluation whose judges start from a tiny GPT-2."""
+    folder = tmp_path_factory.mktemp("judge") / "gpt2"
+    megastyle.export(run, folder, teacher=True)
+    sizes = {"requests": 40, "new_tokens": 16, "context_words": 4, "reference_words": 12, "precision": "fp32"}
+    return sizes | {"judge.model": str(folder), "judge.steps": 40, "judge.lr": 0.01}

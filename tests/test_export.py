@@ -92,7 +92,7 @@ def test_the_teacher_exports_as_a_stock_gpt2(run, tmp_path, capsys):
 
 
 def test_a_wrong_export_never_appears(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(exporting, "_fold_style", lambda *arguments: None)
+    monkeypatch.setattr(exporting, "fold_style", lambda *arguments: None)
     with pytest.raises(megastyle.UsageError, match="differ from the source's"):
         megastyle.export(run, tmp_path / "stock", reference=VERSE)
     assert not list(tmp_path.iterdir())

@@ -11,6 +11,7 @@ from megastyle.config.decoding import Decoding
 from megastyle.decoding.sampling import choose_tokens, penalize_repeats
 from megastyle.demo.corpus import example_of_each_style
 from megastyle.kernels.packing import Packing
+from megastyle.models.portable import UNSTEERED
 from tests.helpers import cli, execute, read_lines, write_lines
 
 EXAMPLES = example_of_each_style()
@@ -28,11 +29,14 @@ def test_cached_decoding_equals_uncached(model, code_only, strength):
     context, reference, new = model.tokenizer.encode("The old house"), "Stir well, then serve.", []
     prefix = [] if code_only else model.tokenizer.encode(reference) + 2 * model.tokenizer.encode("\n")
 
-    def next_logits(tokens, offsets):
-        return model.decoder.output(model.decoder.trunk(*Packing.pack([tokens], model.device), offsets))[-1]
+    def next_logits(tokens, steering):
+        return model.decoder.output(model.decoder.trunk(*Packing.pack([tokens], model.device), steering))[-1]
 
     for _ in range(24):
-        styled, bare = next_logits(prefix + context + new, model.offsets(reference)), next_logits(context + new, None)
+        styled, bare = (
+            next_logits(prefix + context + new, model.steering(reference)),
+            next_logits(context + new, UNSTEERED),
+        )
         likely = styled >= styled.topk(200).values[-1]
         new.append(int((styled + strength * (styled - bare)).masked_fill(~likely, -torch.inf).argmax()))
     options = {"temperature": 0, "max_new_tokens": 24, "code_only": code_only, "strength": strength}

@@ -71,8 +71,8 @@ def test_adaptive_norm(kernel, device, dtype, tolerance, sizes, width, adaptive,
         (text_loss_triton, DEVICE, HALF, 3e-2),
     ],
 )
-@pytest.mark.parametrize("weight", [0.0, 0.7])
-def test_text_loss(kernel, device, dtype, tolerance, weight, monkeypatch):
+@pytest.mark.parametrize(("lm_weight", "weight"), [(1.0, 0.0), (1.0, 0.7), (0.0, 0.7), (0.5, 0.0)])
+def test_text_loss(kernel, device, dtype, tolerance, lm_weight, weight, monkeypatch):
     monkeypatch.setattr(text_loss, "_gradient_kernel", lambda features: kernel.logit_gradient)
     monkeypatch.setattr(text_loss, "CHUNK_TOKENS", {device.type: 4})
     monkeypatch.setattr(text_loss_triton, "_BLOCK", 128)
@@ -80,13 +80,14 @@ def test_text_loss(kernel, device, dtype, tolerance, weight, monkeypatch):
     features, matrix, *taught = leaves(*shapes, *shapes, device=device, dtype=dtype)
     targets = torch.tensor([0, 299, *range(100, 109)], device=device)
     teacher = text_loss.Projection(*(each.detach() for each in taught)) if weight else None
-    ours = text_loss.text_loss(text_loss.Projection(features, matrix), targets, vocabulary, ALONE, teacher, weight)
+    weights = text_loss.LossWeights(lm_weight, weight)
+    ours = text_loss.text_loss(text_loss.Projection(features, matrix), targets, vocabulary, ALONE, teacher, weights)
 
     logits = features.float() @ matrix.float()[:vocabulary].T
     soft_targets = (taught[0].float() @ taught[1].float()[:vocabulary].T).softmax(1).detach()
     lm, distill = (F.cross_entropy(logits, wanted, reduction="sum") for wanted in (targets, soft_targets))
     assert_close([ours.lm, ours.distill], [lm, distill * bool(weight)], rtol=tolerance, atol=0)
-    assert_same_function([ours.total], [lm + weight * distill], [features, matrix], tolerance)
+    assert_same_function([ours.total], [lm_weight * lm + weight * distill], [features, matrix], tolerance)
 
 
 def test_bf16_loss_is_accurate_on_logits_near_minus_100():

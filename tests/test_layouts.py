@@ -46,6 +46,9 @@ SWEEP |= {
         f"offload-zero{zero}": (2, OFFLOAD | {"parallel.zero": zero, "train.micro_batch_size": 4}) for zero in (1, 2, 3)
     },
 }
+VARIANTS = {f"model-{injection}": {"model.injection": injection} for injection in ("A", "B", "C", "C+")}
+VARIANTS["model-B"] |= {"generator.rollout_tokens": 3}
+VARIANTS["label"] = {"model.injection": "B", "model.code_from": "label", "generator.gan_weight": 0}
 DROPOUT = BRIEF | {"model.dropout": 0.2}
 
 
@@ -61,6 +64,9 @@ def runs(tmp_path_factory, corpus):
     jobs[4] += [("frozen", BRIEF | zero3 | FROZEN), ("one-then-four", zero3), ("four-then-one", TP2 | half)]
     jobs[4] += [("dropout", TP2 | DROPOUT), ("dropout-zero3", zero3 | DROPOUT)]
     jobs[4] += [("dropout-resumed", zero3 | DROPOUT | {"train.steps": 2}), ("dropout-resumed", zero3 | DROPOUT)]
+    shared = dict.fromkeys(["teacher.run", "comparator.run"], str(folder / "one")) | {"train.steps": 3}
+    jobs[1] += [(f"one-{name}", shared | own) for name, own in VARIANTS.items()]
+    jobs[4] += [(name, shared | own | (zero3 if "B" in own.values() else TP2)) for name, own in VARIANTS.items()]
     for ranks, own in [*jobs.items(), (1, [("four-then-one", {})])]:
         listed = json.dumps([(str(folder / name), BASE | settings) for name, settings in own])
         execute(*torchrun(ranks), "-m", "tests.programs.train_many", corpus.folder, listed)
@@ -73,6 +79,11 @@ def test_losses_and_gradient_norms_match_one_process(runs, name):
     (ranks, settings), last = SWEEP[name], metrics(runs / name)[-1]
     layout = ranks, settings.get("parallel.tensor", 1), settings.get("parallel.zero", 1)
     assert (last["world_size"], last["tensor_size"], last["zero_stage"]) == layout
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_every_injection_matches_too(runs, name):
+    assert_same_curves(runs / name, runs / f"one-{name}")
 
 
 def test_a_frozen_decoder_matches_too(runs):

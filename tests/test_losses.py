@@ -11,7 +11,7 @@ from megastyle.checkpoint.huggingface import to_their_layout
 from megastyle.config.recipes import load_settings
 from megastyle.data.sampler import PairSampler
 from megastyle.kernels.packing import Packing
-from megastyle.models.critics import Comparator
+from megastyle.models.critics import Comparator, Discriminator
 from megastyle.models.generator import Generator
 from megastyle.models.gpt2 import Gpt2, Gpt2Shape
 from megastyle.models.transformer import Execution
@@ -82,12 +82,16 @@ def gradients_as_weights(*networks):
         (WEIGHTS | FROZEN, range(8)),
         *[(dict.fromkeys(WEIGHTS, 0.0) | {only: 1.0}, range(4)) for only in WEIGHTS],
         (dict.fromkeys(WEIGHTS, 0.0), range(4)),
+        (WEIGHTS | {"generator.lm_weight": 0.0}, range(4)),
+        *[(WEIGHTS | {"model.injection": injection}, range(4)) for injection in ("A", "B", "C", "C+")],
     ],
-    ids=["all", "lacking references", "frozen", "distill", "style", "gan", "lm"],
+    ids=["all", "lacking references", "frozen", "distill", "style", "gan", "lm", "no lm", "A", "B", "C", "C+"],
 )
 def test_gan_losses_and_gradients_are_the_papers(corpus, overrides, rows):
     task, batch, notes = gan_task(corpus, overrides), draw(corpus, rows), {}
-    paper = PaperGan(task).to(DEVICE)
+    # The peer works out every loss, so it needs a discriminator even where the task has none.
+    discriminator = task.discriminator or Discriminator(32, load_settings("tiny").discriminator, Execution())
+    paper = PaperGan(task, discriminator).to(DEVICE)
     paper.discriminator.requires_grad_(False)
     wanted, judged = paper.generator_losses(*paper.streams(batch))
     wanted.pop("total").backward()
@@ -103,18 +107,20 @@ def test_gan_losses_and_gradients_are_the_papers(corpus, overrides, rows):
 
     report = {}
     for phase in task.phases:
-        task.discriminator.requires_grad_(phase.name == "discriminator")
+        discriminator.requires_grad_(phase.name == "discriminator")
         losses = phase.losses(batch, notes)
         mean(losses.minimize, batch).backward()
         report |= {name.removeprefix("loss/"): mean([value], batch) for name, value in losses.report.items()}
-    if not task.settings.distill_weight:
-        del wanted["distill"]
+    for name, weight in [("distill", "distill"), ("gan", "gan"), ("discriminator", "gan")]:
+        if not getattr(task.settings, f"{weight}_weight"):
+            del wanted[name]
     assert_close(report, wanted, atol=1e-5, rtol=1e-5)
 
     gradients_as_weights(*(phase.network for phase in task.phases))
-    found = PaperGan(task)
+    found = PaperGan(task, discriminator)
     assert_same_gradients(paper.generator, dict(found.generator.named_parameters()))
-    assert_same_gradients(paper.discriminator, dict(found.discriminator.named_parameters()))
+    if task.discriminator:
+        assert_same_gradients(paper.discriminator, dict(found.discriminator.named_parameters()))
 
 
 @pytest.mark.parametrize("zero", [1, 2, 3])
@@ -185,12 +191,13 @@ def test_comparator_loss_is_binary_cross_entropy_on_balanced_pairs(corpus):
     assert_close(mean([losses.report["accuracy"]], batch), ((logits > 0) == labels).float().mean())
 
 
-def test_the_generator_starts_as_the_teacher(corpus):
+@pytest.mark.parametrize("injection", ["A", "C+", "D"])
+def test_the_generator_starts_as_the_teacher(corpus, injection):
     teacher, batch = new_teacher(), draw(corpus)
-    generator = Generator(teacher, load_settings("tiny").model)
+    generator = Generator(teacher, load_settings("tiny", {"model.injection": injection}).model, corpus.styles)
     generator.trained_parts().to(DEVICE)
-    offsets = generator.injection(generator.encode(batch.tokens, batch.packing))
-    features = generator.decoder.trunk(batch.tokens, batch.packing, offsets)
+    steering = generator.injection(generator.encode(batch.tokens, batch.packing))
+    features = generator.decoder.trunk(batch.tokens, batch.packing, steering)
     assert torch.equal(features, teacher.trunk(batch.tokens, batch.packing))
 
 
@@ -205,3 +212,22 @@ def test_swapped_contexts_come_from_the_other_style_and_carry_no_loss(corpus):
         losses += F.cross_entropy(logits, text[0][0, len(opening) + 1 :], reduction="none")
     assert len(losses) == task.counts(batch)["tokens"] < batch.own.tokens - batch.rows
     assert_close(task.generator_losses(batch, {}).report["loss/lm"].value, sum(losses))
+
+
+def test_a_rollout_judges_a_sampled_continuation(corpus, monkeypatch):
+    task, batch, notes, written = gan_task(corpus, {"generator.rollout_tokens": 9}), draw(corpus), {}, []
+    write = task._write
+    monkeypatch.setattr(task, "_write", lambda *arguments: written.extend(write(*arguments)) or written)
+    style = task.generator_losses(batch, notes).report["loss/style"].value
+    assert style.requires_grad
+    paper, wanted, fakes, reals = PaperGan(task).to(DEVICE), 0, [], []
+    for row, new, other in zip(batch.paragraphs, written, batch.other_style, strict=True):
+        reference = pad([batch.paragraphs[other].tokens], DEVICE)
+        fake = paper.generator.features(pad([np.array([*row.tokens[: row.context], *new])], DEVICE), reference)[:, -9:]
+        real = paper.teacher.transformer(reference[0])[0]
+        first, second = paper.comparator(real, reference[1]), paper.comparator(fake, fake.new_ones(1, 9))
+        wanted -= F.logsigmoid(paper.pair_head(torch.cat([first * second, (first - second) ** 2], 1))).sum()
+        reals.append(real[0, : row.context + 9][-9:])
+        fakes.append(fake[0, : len(reals[-1])])
+    assert_close(style, wanted)
+    assert_close(notes["judged"][:2], (torch.cat(reals), torch.cat(fakes)), atol=1e-4, rtol=0)

@@ -11,7 +11,7 @@ import pytest
 from tests.helpers import ROOT, execute
 
 LAYERS = ["errors", "files", "hub", "terminal", "config", "hardware", "parallel", "kernels", "models", "data"]
-LAYERS += ["demo", "decoding", "checkpoint", "training", "tasks", "pipeline", "cli"]
+LAYERS += ["demo", "decoding", "checkpoint", "training", "tasks", "pipeline", "evaluation", "study", "cli"]
 
 
 def imports(path):
@@ -30,7 +30,9 @@ def test_each_layer_imports_only_from_those_before_it():
             assert first != "deepspeed" or path == package / "training" / "engine.py"
 
 
-@pytest.mark.parametrize("command", [[], ["demo"], ["prepare"], ["train"], ["generate"], ["export"]])
+@pytest.mark.parametrize(
+    "command", [[], ["demo"], ["prepare"], ["train"], ["generate"], ["export"], ["evaluate"], ["study"]]
+)
 def test_help_imports_no_heavy_library(command):
     done = execute(sys.executable, "-X", "importtime", "-m", "megastyle", *command, "--help")
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
@@ -60,6 +62,8 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     assert installed(command, "demo").count("The old house stood") == 5
     installed(command, "export", "runs/demo", "--out", "export")
     assert (tmp_path / "export" / "portable.py").is_file()
+    assert (site / "megastyle/evaluation/report.html").is_file()
+    assert (site / "megastyle/configs/studies/paper-3style.yaml").is_file()
 
 
 def test_the_python_in_the_docs_runs(tmp_path):

@@ -9,8 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from megastyle.checkpoint.run import Run
 from megastyle.parallel.launcher import free_port
+from megastyle.parallel.mesh import Mesh
 from tests.helpers import BRIEF, execute, metrics, start, wait_until, words
+from tests.test_study import write_study
 
 DAEMONS = {name: shutil.which(name, path=f"{os.defpath}:/usr/sbin") for name in ("munged", "slurmctld", "slurmd")}
 pytestmark = pytest.mark.skipif(
@@ -103,3 +106,12 @@ def test_a_cancelled_job_saves_and_stays_cancelled(slurm, corpus, tmp_path):
     wait_until(lambda: state() not in ("RUNNING", "COMPLETING"))
     assert state() == "CANCELLED"
     assert (tmp_path / "run" / "checkpoints" / "gan" / f"step-{metrics(tmp_path / 'run')[-1]['step']:09d}").is_dir()
+
+
+def test_a_study_runs_as_a_chain_of_arrays(slurm, corpus, judged, tmp_path):
+    study, out = write_study(tmp_path, judged, runs={"a": {"model.injection": "A"}, "d": {}}), tmp_path / "my 'study'"
+    options = f"--slurm=--ntasks=1 --output={tmp_path}/log"
+    assert "with 2 tasks" in slurm("megastyle", "study", study, "--corpus", corpus.folder, "--out", out, options)
+    wait_until(lambda: not slurm("squeue", "--noheader"), 240)
+    assert (out / "report" / "report.html").is_file(), (tmp_path / "log").read_text()
+    assert Run(out / "runs" / "a", Mesh()).settings.model.injection == "A"

@@ -5,14 +5,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from megastyle import hub
 from megastyle.checkpoint.tensor_files import TensorFiles
 from megastyle.data.tokenizer import TOKENIZER_PATTERNS
 from megastyle.errors import UsageError
-from megastyle.models.gpt2 import Gpt2Shape
-from megastyle.models.transformer import ACTIVATIONS
+from megastyle.models.gpt2 import Gpt2, Gpt2Shape
+from megastyle.models.transformer import ACTIVATIONS, Execution
+from megastyle.parallel.splits import load_tensors
 
 # Our field: their key, and its value where config.json leaves it out.
 _CONFIG_KEYS: dict[str, tuple[str, Any]] = {
@@ -108,3 +110,11 @@ class TheirWeights:
         spellings = theirs, theirs.removeprefix("transformer."), theirs.replace("transformer.wte", "lm_head")
         tensor = next((self.files[spelling] for spelling in spellings if spelling in self.files), None)
         return tensor.T if tensor is not None and transposed else tensor
+
+
+def load_gpt2(name: str, shape: Gpt2Shape, execution: Execution) -> Gpt2:
+    """A `shape` with fewer layers than the model's takes the first ones."""
+    with torch.device("meta"):
+        model = Gpt2(shape, execution)
+    load_tensors(model, TheirWeights(fetch_model(name)).get)
+    return model

@@ -26,6 +26,8 @@ from megastyle.parallel.splits import load_tensors
 
 RUN_VERSION = 1
 TEACHER, COMPARATOR, GAN = STAGES = ("teacher", "comparator", "gan")
+CLASSIFIER = "classifier"
+"""The one stage of the run that holds a corpus's style judge."""
 _LOCK, _CONFIG = ".lock", "config.yaml"
 _FREE_ON_RESUME = [
     "parallel.*",
@@ -69,11 +71,11 @@ class Run:
         teacher = self.require(TEACHER)
         check_same_teacher(trained, teacher)
         with torch.device("meta"):
-            generator = Generator(Gpt2(self.shape, Execution()), self.settings.model)
+            generator = Generator(Gpt2(self.shape, Execution()), self.settings.model, self.manifest["styles"])
         load_tensors(generator.trained_parts(), trained.tensors().get, "generator.")
         if not self.settings.model.train_decoder:
             load_tensors(generator.decoder, teacher.tensors().get, "teacher.")
-        elif not self.settings.model.train_encoder:
+        elif not generator.own_encoder:
             load_tensors(generator.encoder, teacher.tensors().get, "teacher.trunk.")
         return generator
 

@@ -17,5 +17,7 @@ def run(arguments: Namespace) -> None:
     references = read_references(arguments)
     from megastyle.pipeline.exporting import export
 
-    difference = export(arguments.run, arguments.out, reference=references or None, teacher=arguments.teacher)
+    difference = export(
+        arguments.run, arguments.out, reference=references or None, style=arguments.style, teacher=arguments.teacher
+    )
     print(f"Wrote {arguments.out}. Its log-probabilities are within {difference:.0e} of the source's.")

@@ -2,7 +2,7 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -34,12 +34,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def add_reference_options(parser: ArgumentParser, meaning: str) -> None:
     parser.add_argument("--reference", nargs="+", action="extend", default=[], type=Path, metavar="FILE", help=meaning)
+    parser.add_argument("--style", metavar="NAME", help="in place of --reference, for a model that learned from labels")
     parser.add_argument("--encoding", default="utf-8", help="of the input files (default: utf-8)")
 
 
 def read_references(arguments: Namespace) -> list[str]:
     from megastyle.data.text_files import read_text
 
+    if arguments.style and arguments.reference:
+        raise UsageError("Give either --style or --reference.")
     texts = [read_text(path, arguments.encoding) for path in arguments.reference]
     for path, text in zip(arguments.reference, texts, strict=True):
         if not text.strip():
@@ -58,7 +61,9 @@ def run(arguments: Namespace) -> None:
     from megastyle.pipeline.loading import load
     from megastyle.terminal import printable
 
-    for piece in load(arguments.run, precision=arguments.precision).stream(arguments.context, references, **options):
+    model = load(arguments.run, precision=arguments.precision)
+    style = model.label(arguments.style) if arguments.style else references
+    for piece in model.stream(arguments.context, style, **options):
         print(printable(piece) if sys.stdout.isatty() else piece, end="", flush=True)
     print()
 
@@ -73,6 +78,9 @@ def _answer_file(arguments: Namespace, references: list[str], options: dict[str,
     check_destination(arguments.out)
     keep_freed_memory()
     model = load(arguments.run, precision=arguments.precision)
+    if arguments.style:
+        code = model.label(arguments.style)
+        requests = [replace(request, reference=request.reference or code) for request in requests]
     with progress_bar("generating", 0, len(requests)) as show:
         texts = model.generate_many(requests, on_progress=show, **options)
     write_answers(arguments.out, ids, texts)

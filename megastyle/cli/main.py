@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import NoReturn
 
-from megastyle.cli import demo, export, generate, prepare, train
+from megastyle.cli import demo, evaluate, export, generate, prepare, questionnaire, study, train
 from megastyle.errors import Stopped, UsageError, explain, suggest
 from megastyle.parallel.launcher import announced_rank
 
 COMMANDS = {"demo": demo, "prepare": prepare, "train": train, "generate": generate, "export": export}
+COMMANDS |= {"evaluate": evaluate, "study": study, "questionnaire": questionnaire}
 EXIT_MISTAKE, EXIT_STOPPED, EXIT_INTERRUPTED = 2, 75, 130
 _LEADER_FIRST_SECONDS = 5
 
@@ -25,7 +26,7 @@ class _Parser(argparse.ArgumentParser):
 def main(words: Sequence[str] | None = None) -> NoReturn:
     name, *rest = (sys.argv[1:] if words is None else words) or ["--help"]
     if name in ("-h", "--help"):
-        listing = "".join(f"\n  {name:<10}{command.__doc__}" for name, command in COMMANDS.items())
+        listing = "".join(f"\n  {name:<15}{command.__doc__}" for name, command in COMMANDS.items())
         print(f"usage: megastyle COMMAND [--help] ...\n\nContinue any text in the style of an example.\n{listing}")
         sys.exit(0)
     if name not in COMMANDS:

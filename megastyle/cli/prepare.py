@@ -11,7 +11,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--out", required=True, type=Path, metavar="CORPUS", help="a new folder")
     add("--text-field", default="text", help="the field of a JSON line that holds its text (default: text)")
     add("--style-field", default="style", help="the field that holds its style (default: style)")
-    add("--tokenizer", metavar="NAME", help="a Hugging Face name or folder (default: GPT-2's)")
+    add("--tokenizer", metavar="NAME", help="a Hugging Face name or folder, or `sentencepiece` (default: GPT-2's)")
+    add("--vocabulary", type=int, metavar="N", help="the tokens that sentencepiece learns (default: 8000)")
     add("--max-tokens", type=int, metavar="T", help="the longest paragraph (default: 512)")
     add("--encoding", help="of the input files (default: utf-8)")
 

@@ -3,11 +3,14 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from megastyle.errors import Stopped, UsageError
+from megastyle.cli.ranks import leaving_together
+from megastyle.errors import UsageError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("recipe", help="a YAML file, or tiny, demo, small, large, paper-3style or paper-21style")
+    parser.add_argument(
+        "recipe", help="a YAML file, or tiny, demo, small, large, miniature, paper-3style or paper-21style"
+    )
     add_options(parser)
 
 
@@ -36,27 +39,7 @@ def run(arguments: Namespace) -> None:
     if arguments.corpus is None or arguments.out is None:
         raise UsageError("Training needs --corpus CORPUS (made by `megastyle prepare`) and --out RUN.")
 
-    from megastyle.parallel.launcher import announced_rank
-    from megastyle.parallel.slurm import requeue
     from megastyle.pipeline.training import train
 
-    try:
+    with leaving_together(arguments.requeue):
         train(arguments.recipe, arguments.corpus, arguments.out, overrides)
-    except UsageError:
-        _leave(wait=False)
-        raise
-    except Stopped as stop:
-        _leave(wait=True)
-        if not arguments.requeue:
-            raise
-        if announced_rank() == 0:
-            print(stop, flush=True)
-            requeue()
-    else:
-        _leave(wait=True)
-
-
-def _leave(wait: bool) -> None:
-    from megastyle.parallel.mesh import leave_mesh
-
-    leave_mesh(wait=wait)

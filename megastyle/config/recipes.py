@@ -1,31 +1,35 @@
 """From a recipe and `key=value` overrides to checked settings."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 from pydantic import ValidationError
 
-from megastyle.config.settings import Settings
+from megastyle.config.settings import Section, Settings
 from megastyle.errors import UsageError, suggest
 
 RECIPES = Path(__file__).parent.parent / "configs"
+AnySection = TypeVar("AnySection", bound=Section)
 
 
 def load_settings(recipe: str | Path, overrides: Mapping[str, Any] | None = None) -> Settings:
     """`recipe` is a YAML file or a shipped recipe's name; `overrides` has dotted keys."""
-    tree: dict[str, Any] = {}
-    for key, value in _read_recipe(_find(recipe, Path())):
-        _assign(tree, key, value)
+    entries = [entry for layer in read_layers(find_recipe(recipe, Path())) for entry in flatten(layer)]
     for key, value in flatten(overrides or {}):
-        if key.startswith("model.gpt2.") and isinstance(name := dict(flatten(tree)).get("model.gpt2"), str):
+        if key.startswith("model.gpt2.") and isinstance(name := dict(flatten(_nest(entries))).get("model.gpt2"), str):
             raise UsageError(f"{key} cannot be set: {name} has its own size. Start from tiny or paper-3style instead.")
-        _assign(tree, key, str(value) if isinstance(value, Path) else value)
+        entries.append((key, str(value) if isinstance(value, Path) else value))
+    return validate(Settings, entries)
+
+
+def validate(schema: type[AnySection], entries: Iterable[tuple[str, Any]]) -> AnySection:
+    """`entries` have dotted keys, and later ones win."""
     try:
-        return Settings.model_validate(tree)
+        return schema.model_validate(_nest(entries))
     except ValidationError as error:
-        raise UsageError(" ".join(_explain(problem) for problem in error.errors())) from error
+        raise UsageError(" ".join(_explain(problem, schema) for problem in error.errors())) from error
 
 
 def parse_overrides(words: Sequence[str]) -> dict[str, Any]:
@@ -50,8 +54,8 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
             yield f"{prefix}{key}", value
 
 
-def _find(recipe: str | Path, folder: Path) -> Path:
-    shipped = {path.stem: path for path in sorted(RECIPES.glob("*.yaml"))}
+def find_recipe(recipe: str | Path, folder: Path, shipped_in: Path = RECIPES) -> Path:
+    shipped = {path.stem: path for path in sorted(shipped_in.glob("*.yaml"))}
     if (folder / recipe).is_file():
         return (folder / recipe).resolve()
     if str(recipe) in shipped:
@@ -59,15 +63,16 @@ def _find(recipe: str | Path, folder: Path) -> Path:
     raise UsageError(f"The recipe '{recipe}' is neither a file nor one of: {', '.join(shipped)}.")
 
 
-def _read_recipe(path: Path, extended_by: tuple[Path, ...] = ()) -> list[tuple[str, Any]]:
+def read_layers(path: Path, shipped_in: Path = RECIPES, extended_by: tuple[Path, ...] = ()) -> list[dict[str, Any]]:
+    """A YAML file's content, after that of the files that it extends."""
     if path in extended_by:
         raise UsageError(f"{path} extends itself. Remove one `extends` line.")
     tree = _parse_yaml(path.read_bytes(), str(path))
     if not isinstance(tree, dict):
         raise UsageError(f"{path} is not a recipe. It should hold sections such as `train:`.")
-    base = tree.pop("extends", None)
-    inherited = _read_recipe(_find(str(base), path.parent), (*extended_by, path)) if base else []
-    return [*inherited, *flatten(tree)]
+    if not (base := tree.pop("extends", None)):
+        return [tree]
+    return [*read_layers(find_recipe(str(base), path.parent, shipped_in), shipped_in, (*extended_by, path)), tree]
 
 
 def _parse_yaml(text: str | bytes, origin: str) -> Any:
@@ -77,19 +82,24 @@ def _parse_yaml(text: str | bytes, origin: str) -> Any:
         raise UsageError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from error
 
 
-def _assign(tree: dict[str, Any], key: str, value: Any) -> None:
-    *sections, leaf = key.split(".")
-    for section in sections:
-        if not isinstance(tree.get(section), dict):
-            tree[section] = {}
-        tree = tree[section]
-    tree[leaf] = value
+def _nest(entries: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    root: dict[str, Any] = {}
+    for key, value in entries:
+        *sections, leaf = key.split(".")
+        tree = root
+        for section in sections:
+            if not isinstance(tree.get(section), dict):
+                tree[section] = {}
+            tree = tree[section]
+        tree[leaf] = value
+    return root
 
 
-def _explain(problem: Any) -> str:
+def _explain(problem: Any, schema: type[Section]) -> str:
     key = ".".join(str(part) for part in problem["loc"] if not str(part).startswith("<"))
     if problem["type"] != "extra_forbidden":
-        return f"The setting {key} cannot be {problem['input']!r}: {problem['msg'].removeprefix('Value error, ')}."
+        value = "so" if isinstance(problem["input"], dict) else repr(problem["input"])
+        return f"The setting {key} cannot be {value}: {problem['msg'].removeprefix('Value error, ')}."
     unknown = next((name for name, _ in flatten({key: problem["input"]})), key)
-    known = [name for name, _ in flatten(Settings().model_dump())]
+    known = [name for name, _ in flatten(schema().model_dump())]
     return f"There is no setting '{unknown}'. {suggest(unknown, [*known, 'model.gpt2'])}"

@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 Precision = Literal["auto", "fp32", "bf16"]
+Injection = Literal["A", "B", "C", "C+", "D"]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 
 
@@ -74,13 +75,15 @@ class Model(Section):
         Annotated[str, Tag("<name>")] | Annotated[NewGpt2, Tag("<size>")],
         Discriminator(lambda value: "<name>" if isinstance(value, str) else "<size>"),
     ] = NewGpt2()
-    """What the teacher starts from: a Hugging Face GPT-2 (hub name or folder), or the size of a new one."""
-    injection: Literal["D"] = "D"
-    """How the style code reaches the decoder. D is adaptive LayerNorm."""
+    """What the teacher starts from: a Hugging Face GPT-2 (hub name or folder), a run's teacher, or a new size."""
+    injection: Injection = "D"
+    """The style code is A: added to the input; B: a first token; C: each query; C+: added to it; D: in the norms."""
+    code_from: Literal["reference", "label"] = "reference"
+    """`label` learns a code for each style, and has no encoder. With injection B it is the paper's SC baseline."""
     code_width: PositiveInt = 768
     """Numbers in a style code."""
     adapt_final_norm: bool = False
-    """Lets the code move the last LayerNorm as well as the two in each block."""
+    """In Model D, lets the code move the last LayerNorm as well as the two in each block."""
     train_decoder: bool = True
     """If false, the decoder is the frozen teacher."""
     train_encoder: bool = True
@@ -94,6 +97,8 @@ class Data(Section):
     """A longer paragraph gives a window of this length, from a random sentence on."""
     context_tokens: PositiveInt = 64
     """A context is the leading sentences that fit in this length."""
+    styles: tuple[str, ...] = ()
+    """The styles to train on. None listed means all."""
 
 
 class Teacher(Section):
@@ -123,12 +128,16 @@ class LatentDiscriminator(Size):
 
 
 class Generator(Section):
+    lm_weight: NonNegativeFloat = 1.0
+    """Weight of the language-modelling loss in equation 3."""
     distill_weight: NonNegativeFloat = 1.0
-    """Weight of the distillation loss in equation 3."""
+    """Weight of the distillation loss."""
     style_weight: NonNegativeFloat = 0.01
-    """Weight of the style loss."""
+    """Weight of the style loss. At 0 no comparator is trained."""
     gan_weight: NonNegativeFloat = 0.01
-    """Weight of the GAN loss."""
+    """Weight of the GAN loss. At 0 there is no discriminator."""
+    rollout_tokens: NonNegativeInt = 0
+    """The style and GAN losses judge a sampled continuation of this length. At 0 they judge the context."""
     label_weight: NonNegativeFloat = 0.0
     """Weight of an added loss for naming the style from the code."""
     swap_contexts: Annotated[float, Field(ge=0, le=1)] = 0.0
@@ -137,10 +146,16 @@ class Generator(Section):
     """Share of paragraphs reconstructed with no code, which keeps a trained decoder fit for guidance."""
     optimizer: GanOptimizer = GanOptimizer()
 
+    @model_validator(mode="after")
+    def _has_a_loss(self) -> Self:
+        if not (self.lm_weight or self.distill_weight or self.style_weight or self.gan_weight):
+            raise ValueError("one of lm_weight, distill_weight, style_weight and gan_weight must be above 0")
+        return self
+
 
 class Train(Section):
-    steps: PositiveInt = 100_000
-    """Steps of the last stage, the GAN. Raise it to go on with a finished run."""
+    steps: NonNegativeInt = 100_000
+    """Steps of the last stage, the GAN. Raise it to go on with a finished run. At 0 the run is its teacher."""
     seed: NonNegativeInt = 0
     """Fixes the first weights, the batches and dropout."""
     batch_size: PositiveInt = 512

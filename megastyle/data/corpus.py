@@ -1,5 +1,6 @@
 """A prepared corpus, read through memory maps. docs/formats.md describes its files."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -8,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from megastyle.data.tokenizer import Tokenizer
-from megastyle.errors import UsageError
+from megastyle.errors import UsageError, suggest
 from megastyle.files import digest, find_damage, read_manifest
 
 CORPUS_VERSION = 1
@@ -52,6 +53,13 @@ class Corpus:
     def tokenizer(self) -> Tokenizer:
         return Tokenizer(self.folder)
 
+    def style_numbers(self, names: Sequence[str]) -> list[int]:
+        """Of all styles, if none is named."""
+        for name in names:
+            if name not in self.styles:
+                raise UsageError(f"The corpus has no style '{name}'. {suggest(name, self.styles)}")
+        return [number for number, style in enumerate(self.styles) if style in names or not names]
+
     def documents(self, split: str) -> dict[int, Documents]:
         """By style number. A style with nothing in the split is absent."""
         columns = [self._index[name].to_numpy() for name in ("shard", "row", "end")]
@@ -64,6 +72,12 @@ class Corpus:
         """Its tokens, and where its later sentences begin."""
         tokens, sentences = (values[offsets[row] : offsets[row + 1]] for offsets, values in self._shard(shard))
         return tokens, sentences
+
+    def text(self, documents: Documents, document: int, most: int) -> str:
+        """A document's first `most` paragraphs."""
+        shard, first = int(documents.shards[document]), int(documents.rows[document])
+        rows = range(first, first + min(most, len(documents.span(document))))
+        return self.tokenizer.decode(np.concatenate([self.paragraph(shard, row)[0] for row in rows]).tolist())
 
     def _map_shard(self, number: int) -> list[tuple[np.ndarray, np.ndarray]]:
         table = _map(self.folder / shard_name(number))

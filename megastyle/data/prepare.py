@@ -15,6 +15,7 @@ from megastyle.data.holdout import DOCUMENT, SPLITS, split_documents
 from megastyle.data.paragraphs import cut_paragraphs, tokenize
 from megastyle.data.sources import Document, Sources
 from megastyle.data.tokenizer import GPT2_TOKENIZER, Tokenizer
+from megastyle.data.vocabulary import DEFAULT_SIZE, SENTENCEPIECE, SIZES, learn_tokenizer
 from megastyle.errors import UsageError
 from megastyle.files import describe_files, new_folder, write_manifest
 
@@ -30,6 +31,7 @@ def prepare(
     text_field: str = "text",
     style_field: str = "style",
     tokenizer: str = GPT2_TOKENIZER,
+    vocabulary: int | None = None,
     max_tokens: int = 512,
     encoding: str = "utf-8",
     on_progress: Callable[[int], object] = lambda tokens: None,
@@ -40,7 +42,7 @@ def prepare(
     paths = [Path(inputs)] if isinstance(inputs, str | Path) else [Path(path) for path in inputs]
     with new_folder(Path(out)) as folder:
         sources = Sources(paths, text_field, style_field, encoding)
-        writer = _ShardWriter(folder, Tokenizer.from_pretrained(str(tokenizer)), max_tokens)
+        writer = _ShardWriter(folder, _choose_tokenizer(str(tokenizer), vocabulary, sources), max_tokens)
         writer.tokenizer.save(folder)
         for batch in _batches(_without_repeats(sources)):
             for document in writer.add(batch):
@@ -62,6 +64,16 @@ def prepare(
         }
         write_manifest(folder, "corpus", CORPUS_VERSION, {**summary, "files": describe_files(folder.iterdir())})
     return Corpus(Path(out))
+
+
+def _choose_tokenizer(name: str, vocabulary: int | None, sources: Sources) -> Tokenizer:
+    if name != SENTENCEPIECE:
+        if vocabulary is not None:
+            raise UsageError(f"{name} has its own vocabulary. To learn one, add --tokenizer {SENTENCEPIECE}.")
+        return Tokenizer.from_pretrained(name)
+    if (size := DEFAULT_SIZE if vocabulary is None else vocabulary) not in SIZES:
+        raise UsageError(f"vocabulary is {size}; it must be from {SIZES[0]} to {SIZES[-1]}.")
+    return learn_tokenizer((document.text for document in sources.documents()), size)
 
 
 def _content_hash(text: str) -> int:

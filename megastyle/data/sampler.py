@@ -57,8 +57,8 @@ class Batch:
         """The packing of the rows, whose tokens come first."""
         return Packing(self.packing.lengths[: self.rows], self.packing.device)
 
-    def row_styles(self) -> Tensor:
-        return torch.tensor([paragraph.style for paragraph in self.paragraphs[: self.rows]], device=self.tokens.device)
+    def styles(self) -> Tensor:
+        return torch.tensor([paragraph.style for paragraph in self.paragraphs], device=self.tokens.device)
 
     def predicting(self, skips: Sequence[int]) -> Tensor:
         """The indices of the rows' tokens that have a next token, after the first `skips` of each."""
@@ -91,7 +91,8 @@ def divide_batch(batch_size: int, micro_batch_size: int | None, data: Group) -> 
 class PairSampler:
     def __init__(self, corpus: Corpus, split: str, settings: Data, batch_size: int, seed: Sequence[int]):
         self.corpus, self.settings, self.batch_size, self.seed = corpus, settings, batch_size, tuple(seed)
-        self.documents = corpus.documents(split)
+        chosen = corpus.style_numbers(settings.styles)
+        self.documents = {style: own for style, own in corpus.documents(split).items() if style in chosen}
         self._style_pairs = lru_cache(2)(self._draw_style_pairs)
 
     def batch(self, step: int, rows: range, device: torch.device) -> Batch:

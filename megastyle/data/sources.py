@@ -72,8 +72,8 @@ class Sources:
         if not root.exists():
             raise UsageError(f"{root} does not exist. Check the path.")
         files = list(_visible_files(root)) if root.is_dir() else [root]
-        texts = [path for path in files if _suffix(path) in TEXT_SUFFIXES]
-        records = [path for path in files if _suffix(path) in RECORD_SUFFIXES]
+        texts = [path for path in files if suffix_of(path) in TEXT_SUFFIXES]
+        records = [path for path in files if suffix_of(path) in RECORD_SUFFIXES]
         if not root.is_dir() and not (texts or records):
             raise UsageError(f"{root} is not a kind of file that prepare reads: {_KINDS}.")
         for path in sorted(set(files) - {*texts, *records}):
@@ -112,5 +112,5 @@ def _plain_name(path: Path) -> Path:
     return path.with_suffix("") if path.suffix.lower() == ".gz" else path
 
 
-def _suffix(path: Path) -> str:
+def suffix_of(path: Path) -> str:
     return _plain_name(path).suffix.lower()

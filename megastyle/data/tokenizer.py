@@ -44,9 +44,24 @@ class Tokenizer:
                 raise UsageError(f"The tokenizer of '{name}' cannot be loaded: {error}") from error
             return cls(Path(folder))
 
-    def save(self, folder: Path) -> None:
+    @classmethod
+    def from_backend(cls, backend: tokenizers.Tokenizer, end_of_text: str) -> "Tokenizer":
+        config = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": end_of_text}
+        with tempfile.TemporaryDirectory() as folder:
+            backend.save(str(Path(folder, _DEFINITION)))
+            Path(folder, _CONFIG).write_text(json.dumps(config), encoding="utf-8")
+            return cls(Path(folder))
+
+    def save(self, folder: Path, lead: Sequence[int] = ()) -> None:
+        """In transformers, the saved tokenizer puts `lead` before every text."""
         for name, content in self._files.items():
             (folder / name).write_bytes(content)
+        if lead:
+            backend = tokenizers.Tokenizer.from_buffer(self._files[_DEFINITION])
+            named = [(backend.id_to_token(token), token) for token in lead]
+            template = [*(name for name, _ in named), "$A"]
+            backend.post_processor = tokenizers.processors.TemplateProcessing(template, special_tokens=named)
+            backend.save(str(folder / _DEFINITION))
 
     @cached_property
     def vocabulary(self) -> dict[str, int]:

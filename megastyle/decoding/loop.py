@@ -1,18 +1,17 @@
 """The one decoding loop."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from megastyle.config.decoding import Decoding
 from megastyle.decoding.cache import KeyValueCache
 from megastyle.decoding.sampling import choose_tokens, penalize_repeats
 from megastyle.kernels.packing import Packing
 from megastyle.models.gpt2 import Gpt2
-from megastyle.models.portable import choose_strength, guide
+from megastyle.models.portable import UNSTEERED, Steering, choose_strength, guide
 
 
 @dataclass(frozen=True)
@@ -25,19 +24,20 @@ class Prompt:
 
 @torch.no_grad()
 def decode(
-    decoder: Gpt2, prompts: Sequence[Prompt], offsets: Tensor | None, options: Decoding, end_of_text: int | None
+    decoder: Gpt2, prompts: Sequence[Prompt], steering: Steering, options: Decoding, end_of_text: int | None
 ) -> Iterator[list[int | None]]:
     """Yields each prompt's next token, or None once its text has ended."""
     count, device = len(prompts), decoder.trunk.position_embedding.device
     sequences = [prompt.tokens for prompt in prompts]
-    styled = offsets is not None or any(len(prompt.tokens) > len(prompt.context) for prompt in prompts)
+    styled = steering is not UNSTEERED or any(len(prompt.tokens) > len(prompt.context) for prompt in prompts)
     if strength := choose_strength(options.strength, options.code_only) * styled:
         # Guidance compares with the bare context and no code. Both share a pass, and so one reading of the weights.
         sequences += [prompt.context for prompt in prompts]
-        offsets = None if offsets is None else torch.cat([offsets, torch.zeros_like(offsets)])
+        steering = steering.map(lambda rows: torch.cat([rows, torch.zeros_like(rows)]))
     ids, packing = Packing.pack(sequences, device)
-    cache = KeyValueCache(packing, options.max_new_tokens)
-    features = decoder.trunk(ids, packing, offsets, cache)[packing.bounds[1:] - 1]
+    cache = KeyValueCache(packing if steering.prefix is None else packing.prefixed, options.max_new_tokens)
+    features = decoder.trunk(ids, packing, steering, cache)[packing.bounds[1:] - 1]
+    steering = replace(steering, prefix=None)  # The cache holds it now.
 
     one_each = Packing((1,) * len(sequences), device)
     draws = [np.random.default_rng(prompt.seed).random(options.max_new_tokens) for prompt in prompts]
@@ -63,7 +63,7 @@ def decode(
         yield [None if done else token for done, token in zip(ended, tokens, strict=True)]
         if step + 1 < options.max_new_tokens:
             cache.advance()
-            features = decoder.trunk(chosen.repeat(len(sequences) // count), one_each, offsets, cache)
+            features = decoder.trunk(chosen.repeat(len(sequences) // count), one_each, steering, cache)
 
 
 def collect(steps: Iterator[list[int | None]], count: int) -> list[list[int]]:

@@ -14,12 +14,12 @@ from megastyle.data.text_files import clean_text, tidy
 from megastyle.data.tokenizer import Tokenizer
 from megastyle.decoding.loop import Prompt, collect, decode
 from megastyle.decoding.style_code import StyleCode
-from megastyle.errors import UsageError
+from megastyle.errors import UsageError, suggest
 from megastyle.files import digest
 from megastyle.kernels.packing import Packing
 from megastyle.models.generator import Generator
 from megastyle.models.gpt2 import Gpt2
-from megastyle.models.portable import build_prompt, pool_codes, reference_windows, separator_tokens
+from megastyle.models.portable import UNSTEERED, Steering, build_prompt, pool_codes, reference_windows, separator_tokens
 
 MAX_TEXT_CHARACTERS = 1_000_000
 _ENCODED_AT_ONCE = 32
@@ -36,6 +36,8 @@ class Request:
     reference: Reference = None
     origin: str = ""
     """Where it came from, for error messages."""
+    sample: int | None = None
+    """Which of a seed's samples it gets. By default, repeats of a request take one after another."""
 
 
 @dataclass(frozen=True)
@@ -47,10 +49,18 @@ class _Ready:
 class StyleModel:
     """Made by `megastyle.load`. The `options` of its methods are the fields of `Decoding`."""
 
-    def __init__(self, network: Generator | Gpt2, tokenizer: Tokenizer, window: int = 0, fingerprint: str = ""):
+    def __init__(
+        self,
+        network: Generator | Gpt2,
+        tokenizer: Tokenizer,
+        window: int = 0,
+        fingerprint: str = "",
+        lead: Sequence[int] = (),
+    ):
+        """`lead` goes before every text: a stock export of Model B holds its style in such a token."""
         self.generator = network if isinstance(network, Generator) else None
         self.decoder = network.decoder if isinstance(network, Generator) else network
-        self.tokenizer, self.window, self.fingerprint = tokenizer, window, fingerprint
+        self.tokenizer, self.window, self.fingerprint, self.lead = tokenizer, window, fingerprint, list(lead)
 
     @property
     def device(self) -> torch.device:
@@ -93,15 +103,26 @@ class StyleModel:
         return StyleCode(self._codes([self._style(reference)], {})[0].cpu(), self.fingerprint)
 
     @torch.no_grad()
+    def label(self, style: str) -> StyleCode:
+        """The code of a training style, in a model that learned from labels (`model.code_from=label`)."""
+        if not (self.generator and self.generator.by_label):
+            raise UsageError("This model knows no style by name. Give an example, as in --reference example.txt.")
+        if style not in (styles := self.generator.styles):
+            raise UsageError(f"The model has no style '{style}'. {suggest(style, styles)}")
+        code = self.generator.style_head(torch.tensor(styles.index(style), device=self.device))
+        return StyleCode(code.float().cpu(), self.fingerprint)
+
+    @torch.no_grad()
     def log_probabilities(self, text: str, reference: Reference = None) -> Tensor:
         """(tokens, vocabulary): the next token's distribution after each token of `text`, under the code alone."""
-        packed = Packing.pack([self._context(text, 0)], self.device)
-        offsets = self.offsets(reference) if reference else None
-        return self.decoder.output(self.decoder.trunk(*packed, offsets)).log_softmax(-1).cpu()
+        steering = self.steering(reference) if reference else UNSTEERED
+        tokens = self._context(text, int(steering.prefix is not None))
+        features = self.decoder.trunk(*Packing.pack([self.lead + tokens], self.device), steering)
+        return self.decoder.output(features[len(self.lead) :]).log_softmax(-1).cpu()
 
-    def offsets(self, reference: Reference) -> Tensor | None:
-        """What a style does to the decoder's norms."""
-        return self._offsets([self._style(reference)], {})
+    def steering(self, reference: Reference) -> Steering:
+        """What a style does to the decoder."""
+        return self._steering([self._style(reference)], {})
 
     def _pieces(self, prompt: Prompt, steps: Iterator[list[int | None]]) -> Iterator[str]:
         new: list[int] = []
@@ -116,14 +137,14 @@ class StyleModel:
             yield text[sent:]
 
     def _decode(self, ready: Sequence[_Ready], decoding: Decoding, known: _KnownCodes) -> Iterator[list[int | None]]:
-        offsets = self._offsets([each.style for each in ready], known)
-        return decode(self.decoder, [each.prompt for each in ready], offsets, decoding, self.tokenizer.end_of_text)
+        steering = self._steering([each.style for each in ready], known)
+        return decode(self.decoder, [each.prompt for each in ready], steering, decoding, self.tokenizer.end_of_text)
 
     def _prepare(self, requests: Sequence[Request], decoding: Decoding) -> list[_Ready]:
         """Checks every request before any work is done."""
         seed = secrets.randbits(63) if decoding.seed is None else decoding.seed
         separator = separator_tokens(self.tokenizer.encode)
-        room = self.decoder.shape.positions - decoding.max_new_tokens
+        room = self.decoder.shape.positions - decoding.max_new_tokens - len(self.lead)
         repeats: Counter[int] = Counter()
         ready = []
         for request in requests:
@@ -138,7 +159,8 @@ class StyleModel:
             content = int(digest([context, style.vector.tolist() if isinstance(style, StyleCode) else style]), 16)
             repeats[content] += 1
             tokens = build_prompt(context, [] if decoding.code_only else references, separator, room)
-            ready.append(_Ready(Prompt(tokens, context, [seed, content, repeats[content]]), style))
+            sample = repeats[content] if request.sample is None else request.sample
+            ready.append(_Ready(Prompt(self.lead + tokens, self.lead + context, [seed, content, sample]), style))
         return ready
 
     def _tokens(self, text: object, role: str) -> list[int]:
@@ -153,7 +175,7 @@ class StyleModel:
         return tokens
 
     def _context(self, text: str, new_tokens: int) -> list[int]:
-        tokens, positions = self._tokens(text, "context"), self.decoder.shape.positions
+        tokens, positions = self._tokens(text, "context"), self.decoder.shape.positions - len(self.lead)
         if len(tokens) + new_tokens > positions:
             raise UsageError(
                 f"The context has {len(tokens)} tokens and {new_tokens} more are asked for, but the model holds "
@@ -166,15 +188,17 @@ class StyleModel:
             if reference.model != self.fingerprint or self.generator is None:
                 raise UsageError("The style code was made by another model. Encode its reference with this one.")
             return reference
+        if self.generator and self.generator.by_label:
+            raise UsageError(f"This model reads no reference. Give --style one of: {', '.join(self.generator.styles)}.")
         texts = [] if reference is None else list(reference) if isinstance(reference, list | tuple) else [reference]
         if not texts and self.generator is not None:
             raise UsageError("There is no reference. Give an example of the style, as in --reference example.txt.")
         return [tuple(self._tokens(text, "reference")) for text in texts]
 
     @torch.no_grad()
-    def _offsets(self, styles: Sequence[_Style], known: _KnownCodes) -> Tensor | None:
+    def _steering(self, styles: Sequence[_Style], known: _KnownCodes) -> Steering:
         if self.generator is None:
-            return None
+            return UNSTEERED
         return self.generator.injection(self._codes(styles, known).to(self.decoder.trunk.position_embedding.dtype))
 
     @torch.no_grad()

@@ -58,6 +58,11 @@ class Packing:
         """All the tokens as one sequence."""
         return Packing((self.tokens,), self.device)
 
+    @cached_property
+    def prefixed(self) -> "Packing":
+        """With one more token in each sequence."""
+        return Packing(tuple(length + 1 for length in self.lengths), self.device)
+
     def spans(
         self, sequences: Sequence[int], lengths: Sequence[int], skips: Sequence[int] | int = 0
     ) -> tuple[Tensor, "Packing"]:

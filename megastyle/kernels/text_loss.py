@@ -1,6 +1,6 @@
 """The language-modelling and distillation losses (equations 4 and 5), without keeping any logits.
 
-With weight w on distillation, both have one gradient on the logits: (1 + w) softmax(F) - onehot - w softmax(H).
+With weights a and w, both have one gradient on the logits: (a + w) softmax(F) - a onehot - w softmax(H).
 So each chunk of tokens is projected, turned into that gradient and projected back, all in the forward pass.
 """
 
@@ -28,8 +28,16 @@ class Projection:
     weight: Tensor
 
 
+class LossWeights(NamedTuple):
+    lm: float = 1.0
+    distill: float = 0.0
+
+
+LM_ALONE = LossWeights()
+
+
 class TextLoss(NamedTuple):
-    """Sums over tokens. Only `total`, which is `lm + weight * distill`, carries a gradient."""
+    """Sums over tokens. Only `total`, the weighted sum of the other two, carries a gradient."""
 
     total: Tensor
     lm: Tensor
@@ -42,10 +50,10 @@ def text_loss(
     vocabulary: int,
     group: Group,
     teacher: Projection | None = None,
-    distill_weight: float = 0.0,
+    weights: LossWeights = LM_ALONE,
 ) -> TextLoss:
     features = fan_out(student.features, group)
-    options = targets, vocabulary, group, teacher, distill_weight, torch.is_grad_enabled()
+    options = targets, vocabulary, group, teacher, weights, torch.is_grad_enabled()
     return TextLoss(*_TextLoss.apply(features, student.weight, *options))
 
 
@@ -55,7 +63,7 @@ def centre_rows(weight: Tensor, group: Group) -> Tensor:
 
 
 def logit_gradient(
-    logits: Tensor, taught: Tensor | None, targets: Tensor, distill_weight: float, merge: MergeNormalizers
+    logits: Tensor, taught: Tensor | None, targets: Tensor, weights: LossWeights, merge: MergeNormalizers
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Returns the gradient, each token's log-normaliser, and this rank's term of its mean logit under the teacher.
 
@@ -63,16 +71,16 @@ def logit_gradient(
     """
     gradient, normalizer, share = _softmax(logits, merge)
     expected = torch.zeros_like(normalizer)
-    if taught is not None or share is not None:
-        gradient *= (1 + distill_weight) * (1 if share is None else share)
+    if weights != LM_ALONE or share is not None:
+        gradient *= sum(weights) * (1 if share is None else share)
     if taught is not None:
         wanted, _, share = _softmax(taught, merge)
         if share is not None:
             wanted *= share
-        gradient.sub_(wanted, alpha=distill_weight)
+        gradient.sub_(wanted, alpha=weights.distill)
         expected = wanted.mul_(logits).sum(1)
     columns, held = _own_columns(targets, logits)
-    return gradient.scatter_add_(1, columns, -held.float()).to(logits.dtype), normalizer, expected
+    return gradient.scatter_add_(1, columns, -weights.lm * held.float()).to(logits.dtype), normalizer, expected
 
 
 def _softmax(logits: Tensor, merge: MergeNormalizers) -> tuple[Tensor, Tensor, Tensor | None]:
@@ -106,7 +114,7 @@ class _TextLoss(torch.autograd.Function):
         vocabulary: int,
         group: Group,
         teacher: Projection | None,
-        distill_weight: float,
+        weights: LossWeights,
         training: bool,
     ) -> tuple[Tensor, Tensor, Tensor]:
         first_column = group.rank * len(weight)
@@ -135,7 +143,7 @@ class _TextLoss(torch.autograd.Function):
             taught = None if teacher is None else project(teacher.features[chunk], taught_matrix)
             columns, held = _own_columns(own_targets, logits)
             chosen = (logits.gather(1, columns) * held)[:, 0].float()
-            gradient, normalizer, expected = kernel(logits, taught, own_targets, distill_weight, merge)
+            gradient, normalizer, expected = kernel(logits, taught, own_targets, weights, merge)
             sums += (normalizer - group.sum_(torch.stack([chosen, expected]))).sum(1)
             if d_features is not None:
                 torch.mm(gradient, matrix, out=d_features[chunk])
@@ -146,7 +154,7 @@ class _TextLoss(torch.autograd.Function):
         ctx.gradients, ctx.dtype = (d_features, d_weight), weight.dtype
         lm, distill = sums[0].clone(), sums[1] * (teacher is not None)
         ctx.mark_non_differentiable(lm, distill)
-        return lm + distill_weight * distill, lm, distill
+        return weights.lm * lm + weights.distill * distill, lm, distill
 
     @staticmethod
     def backward(ctx: Any, d_total: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:

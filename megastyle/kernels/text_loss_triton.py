@@ -7,6 +7,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from megastyle.kernels.text_loss import LossWeights
+
 _BLOCK, _WARPS = 4096, 8
 
 
@@ -32,6 +34,7 @@ def gradient_kernel(
     taught_normalizers: tl.tensor,
     targets: tl.tensor,
     expected: tl.tensor,
+    lm_weight: float,
     distill_weight: float,
     DISTILL: tl.constexpr,
     COLUMNS: tl.constexpr,
@@ -46,12 +49,12 @@ def gradient_kernel(
         columns = start + tl.arange(0, BLOCK)
         at, inside = token * COLUMNS + columns, columns < COLUMNS
         row = tl.load(logits + at, inside, 0.0).to(tl.float32)
-        gradient = tl.exp(row - normalizer)
+        gradient = (lm_weight + distill_weight) * tl.exp(row - normalizer)
         if DISTILL:
             wanted = tl.exp(tl.load(taught + at, inside, -float("inf")).to(tl.float32) - taught_normalizer)
             products += wanted * row
-            gradient += distill_weight * (gradient - wanted)
-        tl.store(logits + at, gradient - tl.where(columns == target, 1.0, 0.0), inside)
+            gradient -= distill_weight * wanted
+        tl.store(logits + at, gradient - tl.where(columns == target, lm_weight, 0.0), inside)
     tl.store(expected + token, tl.sum(products, 0))
 
 
@@ -62,12 +65,12 @@ def _normalizers(logits: Tensor) -> Tensor:
 
 
 def logit_gradient(
-    logits: Tensor, taught: Tensor | None, targets: Tensor, distill_weight: float, merge: Callable[[Tensor], Tensor]
+    logits: Tensor, taught: Tensor | None, targets: Tensor, weights: LossWeights, merge: Callable[[Tensor], Tensor]
 ) -> tuple[Tensor, Tensor, Tensor]:
     normalizers = merge(_normalizers(logits))
     taught_normalizers = normalizers if taught is None else merge(_normalizers(taught))
     expected = torch.empty_like(normalizers)
     tensors = logits, logits if taught is None else taught, normalizers, taught_normalizers, targets, expected
     constants = taught is not None, logits.shape[1], _BLOCK
-    gradient_kernel[(len(logits),)](*tensors, float(distill_weight), *constants, num_warps=_WARPS)
+    gradient_kernel[(len(logits),)](*tensors, *map(float, weights), *constants, num_warps=_WARPS)
     return logits, normalizers, expected

@@ -1,10 +1,11 @@
-"""The comparator C and the discriminator D. Both judge a text by GPT-2 features, so gradients reach the generator."""
+"""The networks that judge a text. The comparator and the discriminator read features, so gradients pass through."""
 
 import torch
 from torch import Tensor, nn
 
 from megastyle.config.settings import Size
 from megastyle.kernels.packing import Packing
+from megastyle.models.gpt2 import Trunk
 from megastyle.models.portable import Standardize
 from megastyle.models.transformer import Execution, Stack, StackShape
 
@@ -32,6 +33,20 @@ class Comparator(nn.Module):
     def same_style(self, first: Tensor, second: Tensor) -> Tensor:
         """The logit that two summaries share a style. Their order makes no difference."""
         return self.pair_head(torch.cat([first * second, (first - second).square()], dim=1))[:, 0].float()
+
+
+class StyleClassifiers(nn.Module):
+    """Appendix C's binary classifiers, one for each style. They share their GPT-2, so a text is read only once."""
+
+    def __init__(self, trunk: Trunk, styles: int):
+        super().__init__()
+        width = trunk.position_embedding.shape[1]
+        self.trunk, self.standardize, self.heads = trunk, Standardize(width), nn.Linear(width, styles)
+        nn.init.zeros_(self.heads.weight)
+
+    def forward(self, ids: Tensor, packing: Packing) -> Tensor:
+        """For each text and style, the logit that the text has the style."""
+        return self.heads(packing.mean(self.standardize(self.trunk(ids, packing)))).float()
 
 
 class Discriminator(nn.Module):

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from megastyle.kernels.packing import Packing
-from megastyle.kernels.text_loss import Projection, TextLoss, centre_rows, text_loss
+from megastyle.kernels.text_loss import LM_ALONE, LossWeights, Projection, TextLoss, centre_rows, text_loss
+from megastyle.models.portable import UNSTEERED, Steering
 from megastyle.models.transformer import INIT_STD, Cache, Execution, Stack, StackShape
 from megastyle.parallel.layers import Embedding, linear, random_weight
 from megastyle.parallel.mesh import Group
@@ -30,11 +32,24 @@ class Trunk(nn.Module):
         self.stack = Stack(shape, execution)
 
     def forward(
-        self, ids: Tensor, packing: Packing, offsets: Tensor | None = None, cache: Cache | None = None
+        self, ids: Tensor, packing: Packing, steering: Steering = UNSTEERED, cache: Cache | None = None
     ) -> Tensor:
+        """A row for each of `ids`. A prefix takes a position, but has no row."""
+        inputs = self.token_embedding(ids)
+        if steering.bias is not None:
+            inputs = inputs + F.embedding(packing.owners, steering.bias)
+        if steering.prefix is None:
+            return self._transform(inputs, packing, steering, cache)
+        text, _ = packing.prefixed.spans(range(len(packing)), packing.lengths, 1)
+        inputs = F.embedding(packing.prefixed.owners, steering.prefix).index_copy(0, text, inputs)
+        return self._transform(inputs, packing.prefixed, steering, cache)[text]
+
+    def _transform(self, inputs: Tensor, packing: Packing, steering: Steering, cache: Cache | None) -> Tensor:
         positions = packing.positions if cache is None else cache.positions(packing)
-        embedded = self.token_embedding(ids) + nn.functional.embedding(positions, self.position_embedding)
-        return self.stack(embedded, packing, offsets, cache)
+        if steering.prefix is not None:
+            # It pushes the last token of a full paragraph past the table, but that token predicts nothing.
+            positions = positions.clamp(max=len(self.position_embedding) - 1)
+        return self.stack(inputs + F.embedding(positions, self.position_embedding), packing, steering, cache)
 
 
 class OutputLayer(nn.Module):
@@ -52,11 +67,11 @@ class OutputLayer(nn.Module):
         features: Tensor,
         targets: Tensor | None = None,
         teacher: Projection | None = None,
-        distill_weight: float = 0.0,
+        weights: LossWeights = LM_ALONE,
     ) -> Tensor | TextLoss:
         if targets is not None:
             student = Projection(features, self.weight)
-            return text_loss(student, targets, self.vocabulary, self.group, teacher, distill_weight)
+            return text_loss(student, targets, self.vocabulary, self.group, teacher, weights)
         return self.group.gather(linear(features, self.weight).T).T[:, : self.vocabulary].float()
 
     def centre(self) -> None:

@@ -4,6 +4,7 @@ Full exports carry a copy of this file and of portable.py, so they need only tor
 """
 
 import functools
+import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,30 +12,43 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import DynamicCache, GPT2Config, GPT2LMHeadModel, GPT2Model, LogitsProcessor, LogitsProcessorList
+from transformers import (
+    Cache,
+    DynamicCache,
+    GPT2Config,
+    GPT2LMHeadModel,
+    GPT2Model,
+    LogitsProcessor,
+    LogitsProcessorList,
+)
 
 from .portable import (
+    UNSTEERED,
+    Steering,
     StyleHead,
     build_prompt,
     choose_strength,
-    code_to_offsets,
+    code_to_steering,
     guide,
     modulate,
     pool_codes,
     reference_windows,
+    steer_queries,
+    steering_size,
 )
 
 # The style in force. transformers' blocks cannot pass it on, and an attribute would be shared between threads.
-_OFFSETS: ContextVar[Tensor | None] = ContextVar("offsets", default=None)
+_STEERING: ContextVar[Steering] = ContextVar("steering", default=UNSTEERED)
+_PLACEHOLDER = 0  # The token that stands where Model B's prefix goes.
 
 
 @contextmanager
-def _in_style(offsets: Tensor | None) -> Iterator[None]:
-    previous = _OFFSETS.set(offsets)
+def _in_style(steering: Steering) -> Iterator[None]:
+    previous = _STEERING.set(steering)
     try:
         yield
     finally:
-        _OFFSETS.reset(previous)
+        _STEERING.reset(previous)
 
 
 def _unpad(ids: Tensor, mask: Tensor | None) -> list[list[int]]:
@@ -67,10 +81,53 @@ class AdaptiveLayerNorm(nn.LayerNorm):
         self.number = number
 
     def forward(self, input: Tensor) -> Tensor:
-        if (offsets := _OFFSETS.get()) is None:
+        if (offsets := _STEERING.get().offsets) is None:
             return super().forward(input)
         scale, shift = modulate(self.weight, self.bias, _repeat_to(offsets[:, None, self.number], len(input)))
         return nn.functional.layer_norm(input, self.normalized_shape, eps=self.eps) * scale + shift
+
+
+def _steer_attention(layer: int, module: nn.Module, inputs: Any, fused: Tensor) -> Tensor:
+    if (steering := _STEERING.get()).queries is None:
+        return fused
+    return steer_queries(fused, _repeat_to(steering.queries[:, None, layer], len(fused)), steering.keep_queries)
+
+
+def _steer_inputs(trunk: GPT2Model, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict[str, Any]] | None:
+    steering = _STEERING.get()
+    if steering.bias is None and steering.prefix is None:
+        return None
+    kwargs = dict(zip(["input_ids"], args, strict=False)) | kwargs
+    ids = kwargs.pop("input_ids", None)
+    inputs = kwargs["inputs_embeds"] if ids is None else trunk.wte(ids)
+    if steering.bias is not None:
+        inputs = inputs + _repeat_to(steering.bias[:, None], len(inputs))
+    if steering.prefix is not None and not _has_past(kwargs):
+        mask = kwargs.get("attention_mask")
+        first = torch.zeros(len(inputs), dtype=torch.long, device=inputs.device) if mask is None else mask.argmax(1)
+        inputs = inputs.index_put((torch.arange(len(inputs)), first), _repeat_to(steering.prefix, len(inputs)))
+    return (), kwargs | {"inputs_embeds": inputs}
+
+
+def _has_past(inputs: dict[str, Any]) -> bool:
+    """The cache's argument has had several names."""
+    return any(isinstance(value, Cache) and value.get_seq_length() > 0 for value in inputs.values())
+
+
+def _make_room_for_prefix(inputs: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of `forward`, with one more position before the first."""
+    changed = dict(inputs)
+    if inputs.get("position_ids") is not None:
+        changed["position_ids"] = inputs["position_ids"] + 1
+    fills = {"attention_mask": 1}
+    if not _has_past(inputs):
+        fills |= {"input_ids": _PLACEHOLDER, "inputs_embeds": 0, "position_ids": 0, "labels": -100}
+        if inputs.get("labels") is not None:  # The first token stays unpredicted.
+            changed["labels"] = nn.functional.pad(inputs["labels"][:, 1:], (1, 0), value=-100)
+    for name, fill in fills.items():
+        if (rows := changed.get(name)) is not None:
+            changed[name] = torch.cat([torch.full_like(rows[:, :1], fill), rows], 1)
+    return changed
 
 
 class _Guidance(LogitsProcessor):
@@ -89,7 +146,7 @@ class _Guidance(LogitsProcessor):
         if self.cached is None or not torch.equal(self.cached, ids[:, :-1]):  # Beam search reorders its rows.
             self.cache, start = DynamicCache(), 0
         self.cached, positions = ids, (mask.cumsum(1) - 1).clamp(min=0)
-        with _in_style(None):
+        with _in_style(_STEERING.get().map(torch.zeros_like)):
             bare = self.model(
                 ids[:, start:],
                 self.cache,
@@ -111,17 +168,17 @@ class MegastyleForCausalLM(GPT2LMHeadModel):
 
     def __init__(self, config: MegastyleConfig):
         super().__init__(config)
-        style, norms = config.style, 0
-        for block in self.transformer.h:
-            block.ln_1, block.ln_2 = AdaptiveLayerNorm(config, norms), AdaptiveLayerNorm(config, norms + 1)
-            norms += 2
+        style = config.style
+        self.transformer.register_forward_pre_hook(_steer_inputs, with_kwargs=True)
+        for layer, block in enumerate(self.transformer.h):
+            block.ln_1, block.ln_2 = AdaptiveLayerNorm(config, 2 * layer), AdaptiveLayerNorm(config, 2 * layer + 1)
+            block.get_submodule("attn.c_attn").register_forward_hook(functools.partial(_steer_attention, layer))
         if style["adapt_final_norm"]:
-            self.transformer.ln_f = AdaptiveLayerNorm(config, norms)
-            norms += 1
+            self.transformer.ln_f = AdaptiveLayerNorm(config, 2 * config.n_layer)
         self.encoder = GPT2Model(config) if style["own_encoder"] else None
         self.style_head = StyleHead(config.n_embd, style["code_width"])
-        heads = nn.Linear(style["code_width"], norms * 2 * config.n_embd, bias=False)
-        self.injection = nn.ModuleDict({"heads": heads})
+        size = steering_size(style["injection"], config.n_layer, config.n_embd, style["adapt_final_norm"])
+        self.injection = nn.ModuleDict({"heads": nn.Linear(style["code_width"], size, bias=False)})
         self.post_init()
 
     def encode_style(self, reference_ids: Tensor, reference_mask: Tensor | None = None) -> Tensor:
@@ -132,20 +189,18 @@ class MegastyleForCausalLM(GPT2LMHeadModel):
             if not reference:
                 raise ValueError("A reference is empty. Give it at least a few words.")
             windows = reference_windows(reference, self.config.style["window"])
-            with _in_style(None):
+            with _in_style(UNSTEERED):
                 features = [trunk(torch.tensor([window], device=self.device))[0] for window in windows]
             codes.append(pool_codes(torch.cat([self.style_head(f, lambda x: x.mean(1)) for f in features]), windows))
         return torch.stack(codes)
 
-    def _offsets(
-        self, reference_ids: Tensor | None, reference_mask: Tensor | None, code: Tensor | None
-    ) -> Tensor | None:
+    def _steering(self, reference_ids: Tensor | None, reference_mask: Tensor | None, code: Tensor | None) -> Steering:
         if code is None and reference_ids is not None:
             code = self.encode_style(reference_ids, reference_mask)
         if code is None:
-            return _OFFSETS.get()
+            return _STEERING.get()
         code = torch.atleast_2d(code).to(self.device, self.dtype)
-        return code_to_offsets(code, self.injection["heads"], self.config.n_embd)
+        return code_to_steering(code, self.injection["heads"], self.config.style["injection"], self.config.n_embd)
 
     @functools.wraps(GPT2LMHeadModel.forward)  # generate reads the signature, which differs between versions.
     def forward(
@@ -156,8 +211,16 @@ class MegastyleForCausalLM(GPT2LMHeadModel):
         style_code: Tensor | None = None,
         **kwargs: Any,
     ) -> Any:
-        with _in_style(self._offsets(reference_ids, reference_mask, style_code)):
-            return super().forward(*args, **kwargs)
+        steering = self._steering(reference_ids, reference_mask, style_code)
+        needs_room = steering.prefix is not None and steering is not _STEERING.get()  # `generate` has made room.
+        with _in_style(steering):
+            if not needs_room:
+                return super().forward(*args, **kwargs)
+            inputs = dict(zip(inspect.signature(super().forward).parameters, args, strict=False)) | kwargs
+            length = (inputs["inputs_embeds"] if inputs.get("input_ids") is None else inputs["input_ids"]).shape[1]
+            output = super().forward(**_make_room_for_prefix(inputs) | {"return_dict": True})
+        output.logits = output.logits[:, -length:]
+        return output
 
     @torch.no_grad()
     def generate(
@@ -183,12 +246,14 @@ class MegastyleForCausalLM(GPT2LMHeadModel):
             separator, room = self.config.style["separator"], self.config.n_positions - new_tokens
             owners = _repeat_to(torch.arange(len(references)), len(contexts)).tolist()
             prompts = [build_prompt(c, [references[o]], separator, room) for c, o in zip(contexts, owners, strict=True)]
+        steering = self._steering(reference_ids, reference_mask, style_code)
+        if steering.prefix is not None:
+            prompts, contexts = ([[_PLACEHOLDER, *row] for row in rows] for rows in (prompts, contexts))
         ids, mask = _pad_left(prompts, input_ids.device)
-        offsets = self._offsets(reference_ids, reference_mask, style_code)
         processors = LogitsProcessorList(options.pop("logits_processor", None) or [])
-        if offsets is not None and (strength := choose_strength(strength, code_only)):
+        if steering is not UNSTEERED and (strength := choose_strength(strength, code_only)):
             processors.append(_Guidance(self, contexts, ids.shape[1], strength))
-        with _in_style(offsets):
+        with _in_style(steering):
             options |= {"attention_mask": mask, "max_new_tokens": new_tokens, "logits_processor": processors}
             result: Any = super().generate(ids, **options)
         new = (result if isinstance(result, Tensor) else result.sequences)[:, ids.shape[1] :]

@@ -4,6 +4,8 @@ Hugging Face exports carry a copy of this file, so it imports nothing but torch.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -58,9 +60,50 @@ def pool_codes(codes: Tensor, windows: Sequence[Sequence[int]]) -> Tensor:
     return lengths @ codes.float() / lengths.sum()
 
 
-def code_to_offsets(code: Tensor, project: Callable[[Tensor], Tensor], width: int) -> Tensor:
-    """(sequences, code width) to (sequences, norms, 2, width). `project` has no bias, so a zero code is no style."""
-    return project(code * code.shape[-1] ** -0.5).unflatten(-1, (-1, 2, width))
+@dataclass(frozen=True)
+class Steering:
+    """What style codes do to a decoder (section 4.3). Each tensor has a row for each text."""
+
+    bias: Tensor | None = None
+    """Model A: (width), added to every input."""
+    prefix: Tensor | None = None
+    """Model B: (width), a token before the first."""
+    queries: Tensor | None = None
+    """Model C: (layers, width)."""
+    keep_queries: bool = True
+    """Whether `queries` are added to the tokens' own, or take their place."""
+    offsets: Tensor | None = None
+    """Model D: (norms, 2, width), for the norms in order. Those past its end stay plain."""
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Steering":
+        fields: dict[str, Any] = {name: change(value) for name, value in vars(self).items() if torch.is_tensor(value)}
+        return replace(self, **fields)
+
+
+UNSTEERED = Steering()
+
+
+def steering_size(injection: str, layers: int, width: int, adapt_final_norm: bool) -> int:
+    """How many numbers an injection makes of a code."""
+    return width * {"A": 1, "B": 1, "C": layers, "C+": layers, "D": 2 * (2 * layers + adapt_final_norm)}[injection]
+
+
+def code_to_steering(code: Tensor, project: Callable[[Tensor], Tensor], injection: str, width: int) -> Steering:
+    """`project` has no bias, so a zero code is no style."""
+    values = project(code * code.shape[-1] ** -0.5)
+    if injection == "A":
+        return Steering(bias=values)
+    if injection == "B":
+        return Steering(prefix=values)
+    if injection == "D":
+        return Steering(offsets=values.unflatten(-1, (-1, 2, width)))
+    return Steering(queries=values.unflatten(-1, (-1, width)), keep_queries=injection == "C+")
+
+
+def steer_queries(fused: Tensor, queries: Tensor, keep: bool) -> Tensor:
+    """`fused` holds queries, keys and values along its last dimension."""
+    own, rest = fused.tensor_split([queries.shape[-1]], dim=-1)
+    return torch.cat([own + queries if keep else queries.expand_as(own), rest], dim=-1)
 
 
 def modulate(weight: Tensor, bias: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:

@@ -17,7 +17,7 @@ from torch.utils.checkpoint import checkpoint
 from megastyle.kernels.adaptive_norm import add_and_normalize
 from megastyle.kernels.attention import packed_attention
 from megastyle.kernels.packing import Packing
-from megastyle.models.portable import modulate
+from megastyle.models.portable import UNSTEERED, Steering, modulate, steer_queries
 from megastyle.parallel.collectives import fan_out, share, unshare, unshare_and_fan_out
 from megastyle.parallel.layers import ColumnLinear, RowLinear
 from megastyle.parallel.mesh import ALONE, Group
@@ -80,6 +80,17 @@ class Tokens:
     cache: Cache | None
 
 
+@dataclass(frozen=True)
+class BlockSteering:
+    """One block's part of a `Steering`."""
+
+    attention_offsets: Tensor | None
+    mlp_offsets: Tensor | None
+    queries: Tensor | None
+    """Those of this rank's heads."""
+    keep_queries: bool
+
+
 class AddNorm(nn.Module):
     """Adds the last branch to the residual stream, then normalises. Style offsets make the norm adaptive."""
 
@@ -123,21 +134,18 @@ class Block(nn.Module):
         self.mlp_output = RowLinear(shape.hidden, shape.width, self.group, residual_std)
 
     def forward(
-        self,
-        stream: Tensor,
-        branch: Tensor | None,
-        tokens: Tokens,
-        attention_offsets: Tensor | None,
-        mlp_offsets: Tensor | None,
+        self, stream: Tensor, branch: Tensor | None, tokens: Tokens, steering: BlockSteering
     ) -> tuple[Tensor, Tensor]:
         count = tokens.packing.tokens
         attend = packed_attention if tokens.cache is None else partial(tokens.cache.attend, self.layer)
 
-        stream, normal = self.attention_norm(stream, branch, tokens, attention_offsets)
-        qkv = self.qkv(unshare_and_fan_out(normal, count, self.group)).view(count, 3, -1, self.head_width)
-        attended = self.attention_output(attend(qkv, tokens.packing, self.scale))
+        stream, normal = self.attention_norm(stream, branch, tokens, steering.attention_offsets)
+        qkv = self.qkv(unshare_and_fan_out(normal, count, self.group))
+        if steering.queries is not None:
+            qkv = steer_queries(qkv, F.embedding(tokens.packing.owners, steering.queries), steering.keep_queries)
+        attended = self.attention_output(attend(qkv.view(count, 3, -1, self.head_width), tokens.packing, self.scale))
 
-        stream, normal = self.mlp_norm(stream, attended, tokens, mlp_offsets)
+        stream, normal = self.mlp_norm(stream, attended, tokens, steering.mlp_offsets)
         hidden = self.activation(self.mlp_input(unshare_and_fan_out(normal, count, self.group)))
         return stream, self.mlp_output(hidden)
 
@@ -150,18 +158,17 @@ class Stack(nn.Module):
         self.final_norm = AddNorm(shape, execution)
 
     def forward(
-        self, inputs: Tensor, packing: Packing, offsets: Tensor | None = None, cache: Cache | None = None
+        self, inputs: Tensor, packing: Packing, steering: Steering = UNSTEERED, cache: Cache | None = None
     ) -> Tensor:
-        """(tokens, width) to the same, both whole on every rank.
-
-        `offsets` is (sequences, norms, 2, width), for the norms in order; those past its end stay plain.
-        """
-        group = self.execution.group
+        """(tokens, width) to the same, both whole on every rank."""
+        group, offsets, queries = self.execution.group, steering.offsets, steering.queries
         tokens = Tokens(packing, packing.share(group), cache)
         for_norms = iter(() if offsets is None else offsets.unbind(1))
+        for_heads = iter(() if queries is None else queries.chunk(group.size, dim=2)[group.rank].unbind(1))
         stream, branch = share(inputs, group), None
         for block in self.blocks:
-            arguments = stream, branch, tokens, next(for_norms, None), next(for_norms, None)
+            own = next(for_norms, None), next(for_norms, None), next(for_heads, None)
+            arguments = stream, branch, tokens, BlockSteering(*own, steering.keep_queries)
             if self.execution.recompute and torch.is_grad_enabled():
                 stream, branch = checkpoint(block, *arguments, use_reentrant=False)
             else:

@@ -4,7 +4,7 @@ import json
 import os
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -79,11 +79,22 @@ class Mesh:
             raise UsageError(outcome["error"])
         return outcome["result"]
 
-    def _broadcast(self, message: bytes) -> bytes:
+    def divide(self, work: Callable[[Sequence[Any]], list[Any]], items: Sequence[Any]) -> list[Any]:
+        """Each rank works on some of `items`. All get the result for each item, which must fit in JSON."""
+        if self.world.size == 1:
+            return work(items)
+        own = items[self.world.rank :: self.world.size]
+        message = json.dumps(work(own) if own else []).encode()
+        results: list[Any] = [None] * len(items)
+        for rank in range(self.world.size):
+            results[rank :: self.world.size] = json.loads(self._broadcast(message * (rank == self.world.rank), rank))
+        return results
+
+    def _broadcast(self, message: bytes, source: int = 0) -> bytes:
         length = torch.tensor(len(message), device=self.device)
-        dist.broadcast(length, 0)
+        dist.broadcast(length, source)
         content = torch.frombuffer(bytearray(message.ljust(int(length))), dtype=torch.uint8).to(self.device)
-        dist.broadcast(content, 0)
+        dist.broadcast(content, source)
         return content.cpu().numpy().tobytes()
 
 

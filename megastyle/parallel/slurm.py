@@ -1,7 +1,9 @@
-"""Putting a stopped SLURM job back in the queue."""
+"""Submitting SLURM jobs, and putting a stopped one back in the queue."""
 
 import os
+import shlex
 import subprocess
+from collections.abc import Sequence
 
 from megastyle.errors import UsageError
 
@@ -20,5 +22,18 @@ def requeue() -> None:
 def _ask(*command: str) -> str:
     answer = subprocess.run(command, capture_output=True, text=True)
     if answer.returncode:
-        raise UsageError(f"`{' '.join(command)}` failed: {answer.stderr.strip()}. Submit the job again to resume.")
+        raise UsageError(
+            f"{command[0]} failed: {answer.stderr.strip()}. Mend that, and submit the job again to resume."
+        )
     return answer.stdout.strip()
+
+
+def submit_array(name: str, tasks: int, command: Sequence[str], options: Sequence[str], after: str | None) -> str:
+    """Each task runs `command` on its ranks, with its own number as the last word. Returns the job's id."""
+    # One rank for each GPU, unless the options give their number.
+    ranks = '${SLURM_GPUS_ON_NODE:+--ntasks-per-node="$SLURM_GPUS_ON_NODE"}'
+    counted = any(option.startswith(("--ntasks", "-n")) for option in options)
+    script = f'exec srun --kill-on-bad-exit=1 {"" if counted else ranks} {shlex.join(command)} "$SLURM_ARRAY_TASK_ID"'
+    words = ["--parsable", f"--job-name={name}", f"--array=0-{tasks - 1}", "--requeue", "--signal=USR1@300"]
+    words += ["--open-mode=append", *([f"--dependency=afterok:{after}", "--kill-on-invalid-dep=yes"] if after else [])]
+    return _ask("sbatch", *words, *options, f"--wrap={script}").split(";")[0]

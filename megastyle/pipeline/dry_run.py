@@ -76,6 +76,8 @@ def print_plan(settings: Settings, corpus_folder: Path | None, ranks: int | None
         job = plan_job(settings, Corpus(corpus_folder or held.enter_context(demo_corpus())), mesh, None)
         stages = [stage for stage in STAGES if job.steps(stage) and not job.shared_from(stage)]
         estimates = [estimate(job, stage, ranks, device, full_length=corpus_folder is None) for stage in stages]
+    if not stages:
+        raise UsageError("These settings leave no stage to train. Raise train.steps.")
     table = Table("", *(Column(stage, justify="right") for stage in stages), box=None)
     table.add_row("trained parameters", *(f"{each.trained_parameters:,}" for each in estimates))
     table.add_row("frozen parameters", *(f"{each.frozen_parameters:,}" for each in estimates))
@@ -119,7 +121,7 @@ def _empty_task(job: Job, stage: str, group: Group) -> Task:
         if stage == COMPARATOR:
             return ComparatorTask(teacher, job.settings, len(job.corpus.styles))
         comparator = Comparator(job.shape.width, job.settings.comparator, teacher.execution)
-        return StyleGanTask(teacher, comparator, job.settings, job.corpus)
+        return StyleGanTask(teacher, comparator if job.steps(COMPARATOR) else None, job.settings, job.corpus)
 
 
 def _count_parameters(task: Task) -> tuple[int, int]:

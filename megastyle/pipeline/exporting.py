@@ -10,13 +10,14 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from megastyle import models
-from megastyle.checkpoint.huggingface import config_from_shape, to_their_layout
+from megastyle.checkpoint.huggingface import config_from_shape, read_config, to_their_layout
 from megastyle.config.decoding import Decoding
 from megastyle.decoding.style_model import Reference, StyleModel
 from megastyle.errors import UsageError
 from megastyle.files import new_folder
-from megastyle.models.portable import modulate, separator_tokens
+from megastyle.models.portable import separator_tokens
 from megastyle.parallel.splits import whole_tensors
+from megastyle.pipeline.folding import fold_style
 from megastyle.pipeline.loading import EXPORT_VERSION, load, load_teacher
 from megastyle.pipeline.model_cards import model_card
 
@@ -26,38 +27,33 @@ _PROBE_TEXT = "On the third day, 40 of us went down to the harbour.\nWho was wai
 _PROBE_REFERENCE = "Stir well, and leave it to cool. It keeps for a week! Serve it with bread, or with nothing at all."
 
 
-def export(source: str | Path, out: str | Path, *, reference: Reference = None, teacher: bool = False) -> float:
-    """Writes the whole generator; with a `reference`, a stock GPT-2 in that style; or the run's `teacher`.
+def export(
+    source: str | Path, out: str | Path, *, reference: Reference = None, style: str | None = None, teacher: bool = False
+) -> float:
+    """Writes the whole generator; with a `reference` or a `style`, a stock GPT-2; or the run's `teacher`.
 
     Returns the largest difference between the export's log-probabilities and the source's.
     """
-    if teacher and reference:
+    if teacher and (reference or style):
         raise UsageError("The teacher has no style. Give either --teacher or --reference.")
     with new_folder(Path(out)) as folder:
         model = load_teacher(source) if teacher else load(source, precision="fp32", device="cpu")
         if not teacher and model.generator is None:
             raise UsageError(f"{source} is a plain GPT-2 already. Export a run instead.")
+        reference = model.label(style) if style else reference
         kind = "teacher" if teacher else "stock" if reference else "full"
+        if model.generator and model.generator.by_label and not reference:
+            raise UsageError(f"{source} has no style encoder to export. Choose one of its styles with --style.")
         tensors = dict(whole_tensors(model.decoder))
         config = config_from_shape(model.decoder.shape) | {"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"]}
         if kind == "stock":
-            _fold_style(tensors, model, reference)
+            fold_style(model.steering(reference), tensors, config, model.tokenizer.end_of_text)
         elif kind == "full":
             _add_style_encoder(tensors, config, model, folder)
         save_file(dict(to_their_layout(tensors.items())), folder / "model.safetensors", {"format": "pt"})
         _write_settings(folder, config, model)
         (folder / "README.md").write_text(model_card(kind, model.decoder.shape), encoding="utf-8")
         return _verify(folder, kind, model, reference)
-
-
-def _fold_style(tensors: dict[str, Tensor], model: StyleModel, reference: Reference) -> None:
-    """For one fixed code, an adaptive LayerNorm is an ordinary one."""
-    offsets = model.offsets(reference)
-    assert offsets is not None
-    norms = [name.removesuffix(".weight") for name in tensors if name.endswith("_norm.weight")]
-    for norm, own in zip(norms, offsets[0], strict=False):  # The final norm may have none.
-        weight, bias = f"{norm}.weight", f"{norm}.bias"
-        tensors[weight], tensors[bias] = modulate(tensors[weight], tensors[bias], own)
 
 
 def _add_style_encoder(tensors: dict[str, Tensor], config: dict[str, Any], model: StyleModel, folder: Path) -> None:
@@ -89,7 +85,7 @@ def _write_settings(folder: Path, config: dict[str, Any], model: StyleModel) -> 
     end, defaults = model.tokenizer.end_of_text, Decoding()
     special = {"bos_token_id": end, "eos_token_id": end, "pad_token_id": end}
     sampling = {name: getattr(defaults, name) for name in ("max_new_tokens", "temperature", "top_k")}
-    model.tokenizer.save(folder)
+    model.tokenizer.save(folder, lead=config.get("style_tokens", ()))
     tokenizer = json.loads((folder / "tokenizer_config.json").read_bytes())
     files = {
         "config.json": config | special | {"dtype": "float32"},
@@ -107,7 +103,7 @@ def _write_settings(folder: Path, config: dict[str, Any], model: StyleModel) -> 
 
 @torch.no_grad()
 def _verify(folder: Path, kind: str, model: StyleModel, reference: Reference) -> float:
-    from transformers import GPT2LMHeadModel
+    from transformers import AutoTokenizer, GPT2LMHeadModel
     from transformers.utils import logging
 
     from megastyle.models.modeling_megastyle import MegastyleForCausalLM
@@ -118,7 +114,9 @@ def _verify(folder: Path, kind: str, model: StyleModel, reference: Reference) ->
     if kind == "full":
         reference, style = _PROBE_REFERENCE, {"reference_ids": torch.tensor([tokenizer.encode(_PROBE_REFERENCE)])}
     exported = (MegastyleForCausalLM if kind == "full" else GPT2LMHeadModel).from_pretrained(folder)
-    theirs = exported(torch.tensor([tokenizer.encode(text)]), **style).logits[0].log_softmax(-1)
+    ids = tokenizer.encode(text)
+    led = AutoTokenizer.from_pretrained(folder).encode(text) if "style_tokens" in read_config(folder) else ids
+    theirs = exported(torch.tensor([led]), **style).logits[0, -len(ids) :].log_softmax(-1)
     difference = float((theirs - model.log_probabilities(text, reference)).abs().max())
     if not difference <= TOLERANCE:
         raise UsageError(

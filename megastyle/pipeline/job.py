@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from megastyle.checkpoint.huggingface import TheirWeights, fetch_model, read_config, shape_from_config
-from megastyle.checkpoint.run import COMPARATOR, GAN, TEACHER, Run, check_same_teacher, is_under_way
+from megastyle.checkpoint.run import COMPARATOR, GAN, TEACHER, Run, check_same_teacher, is_run, is_under_way
 from megastyle.config.settings import NewGpt2, Settings, Size
 from megastyle.data.corpus import Corpus
 from megastyle.data.sampler import divide_batch
@@ -24,16 +24,16 @@ class Job:
 
     def steps(self, stage: str) -> int:
         settings = self.settings
-        return {TEACHER: settings.teacher.steps, COMPARATOR: settings.comparator.steps, GAN: settings.train.steps}[
-            stage
-        ]
+        comparator = settings.comparator.steps if settings.generator.style_weight else 0
+        return {TEACHER: settings.teacher.steps, COMPARATOR: comparator, GAN: settings.train.steps}[stage]
 
     def batch_size(self, stage: str) -> int:
         share = self.settings.comparator.batch_share if stage == COMPARATOR else 1
         return max(1, round(self.settings.train.batch_size * share))
 
     def shared_from(self, stage: str) -> str | None:
-        return {TEACHER: self.settings.teacher.run, COMPARATOR: self.settings.comparator.run}.get(stage)
+        comparator = self.settings.comparator.run if self.steps(COMPARATOR) else None
+        return {TEACHER: self.settings.teacher.run, COMPARATOR: comparator}.get(stage)
 
     def execution(self, group: Group) -> Execution:
         return Execution(group, self.settings.model.dropout, self.settings.parallel.activation_checkpointing)
@@ -53,6 +53,7 @@ def plan_job(settings: Settings, corpus: Corpus, mesh: Mesh, out: Path | None) -
         return asdict(shape)
 
     job = Job(settings, corpus, Gpt2Shape(**mesh.on_leader(settle_shape)))
+    _check_styles(job)
     _check_layout(job, mesh.data)
     return job
 
@@ -60,7 +61,7 @@ def plan_job(settings: Settings, corpus: Corpus, mesh: Mesh, out: Path | None) -
 def _find_shape(settings: Settings, corpus: Corpus, weights: bool) -> Gpt2Shape:
     start = settings.model.gpt2
     vocabulary: dict[str, int] | None
-    if name := settings.teacher.run:
+    if name := settings.teacher.run or (isinstance(start, str) and is_run(Path(start)) and start):
         run = Run(Path(name), Mesh())
         run.require(TEACHER)
         shape, vocabulary = run.shape, run.tokenizer.vocabulary
@@ -89,10 +90,21 @@ def _check_lengths(job: Job) -> None:
             f"Paragraphs have up to {longest} tokens, but the model has {job.shape.positions} positions. "
             f"Set data.max_tokens={job.shape.positions}."
         )
+    room = job.shape.positions - min(job.settings.data.context_tokens, longest - 1) - 1
+    if job.settings.generator.rollout_tokens > room:
+        raise UsageError(f"A context leaves the model {room} positions. Set generator.rollout_tokens={room} or less.")
+
+
+def _check_styles(job: Job) -> None:
+    if len(job.corpus.style_numbers(job.settings.data.styles)) < 2 and (job.steps(COMPARATOR) or job.steps(GAN)):
+        raise UsageError(
+            "data.styles names one style, and the comparator and the GAN contrast two or more. "
+            "Add another, or train the teacher alone with train.steps=0 generator.style_weight=0."
+        )
 
 
 def _check_shared_comparator(settings: Settings) -> None:
-    if not settings.comparator.run:
+    if not (settings.comparator.run and settings.generator.style_weight):
         return
     source = Run(Path(settings.comparator.run), Mesh())
     comparator = source.require(COMPARATOR)

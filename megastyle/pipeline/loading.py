@@ -41,6 +41,8 @@ def load_teacher(source: str | Path) -> StyleModel:
 
 def _open_run(folder: Path) -> StyleModel:
     run = Run(folder, Mesh())
+    if not run.settings.train.steps:
+        return load_teacher(folder)
     trained = run.require(GAN)
     return StyleModel(run.load_generator(trained), run.tokenizer, run.manifest["window"], trained.fingerprint)
 
@@ -53,13 +55,13 @@ def _open_pretrained(name: str) -> StyleModel:
         decoder = Gpt2(shape, Execution())
     if config["model_type"] == "gpt2":
         load_tensors(decoder, weights.get)
-        return StyleModel(decoder, Tokenizer.from_pretrained(str(folder)))
+        return StyleModel(decoder, Tokenizer.from_pretrained(str(folder)), lead=config.get("style_tokens", ()))
     style = config["style"]
     if style["version"] > EXPORT_VERSION:
         raise UsageError(f"{name} was exported by a newer megastyle. Upgrade it.")
     settings = {key: style[key] for key in ("injection", "code_width", "adapt_final_norm")}
     with torch.device("meta"):
-        generator = Generator(decoder, Model(**settings, train_encoder=style["own_encoder"], train_decoder=False))
+        generator = Generator(decoder, Model(**settings, train_encoder=style["own_encoder"], train_decoder=False), [])
     load_tensors(decoder, weights.get)
     load_tensors(generator.trained_parts(), weights.get)
     return StyleModel(generator, Tokenizer(folder), style["window"], style["fingerprint"])

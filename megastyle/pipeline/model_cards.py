@@ -38,7 +38,7 @@ It continues a text in the style of a reference. `generate` also takes:
 - `style_code`, from `model.encode_style(reference_ids)`, in place of a reference."""
 
 _STOCK = """\
-A stock `GPT2LMHeadModel`, which any GPT-2 runtime can serve. One style is folded into its LayerNorm weights.
+A stock `GPT2LMHeadModel`, which any GPT-2 runtime can serve. One style is folded into its weights.
 
 It writes as `megastyle generate --code-only` does. It lacks the two decoding aids of the full model, so its style is
 weaker: the reference is not put before the prompt, and there is no guidance (`--strength`)."""

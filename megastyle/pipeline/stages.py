@@ -5,10 +5,17 @@ from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
-import torch
-
-from megastyle.checkpoint.huggingface import TheirWeights, fetch_model
-from megastyle.checkpoint.run import COMPARATOR, GAN, STAGES, TEACHER, Run, check_same_teacher, open_for_training
+from megastyle.checkpoint.huggingface import load_gpt2
+from megastyle.checkpoint.run import (
+    COMPARATOR,
+    GAN,
+    STAGES,
+    TEACHER,
+    Run,
+    check_same_teacher,
+    is_run,
+    open_for_training,
+)
 from megastyle.checkpoint.store import WEIGHTS, Checkpoint
 from megastyle.config.settings import Settings
 from megastyle.data.corpus import Corpus
@@ -64,13 +71,16 @@ class _Stages:
             return ComparatorTask(run.load_teacher(teacher, self.execution), job.settings, len(job.corpus.styles))
 
         def gan_task(resumed: Checkpoint | None) -> Task:
-            judge = Comparator(job.shape.width, job.settings.comparator, self.execution)
-            load_tensors(judge, comparator.tensors().get, "comparator.judge.")
+            judge = None
+            if comparator:
+                judge = Comparator(job.shape.width, job.settings.comparator, self.execution)
+                load_tensors(judge, comparator.tensors().get, "comparator.judge.")
             return StyleGanTask(run.load_teacher(teacher, self.execution), judge, job.settings, job.corpus)
 
         teacher = self._complete(TEACHER, teacher_task, None)
-        comparator = self._complete(COMPARATOR, comparator_task, teacher)
-        self._complete(GAN, gan_task, teacher)
+        comparator = self._complete(COMPARATOR, comparator_task, teacher) if job.steps(COMPARATOR) else None
+        if job.steps(GAN):
+            self._complete(GAN, gan_task, teacher)
 
     def _complete(
         self, name: str, build_task: Callable[[Checkpoint | None], Task], teacher: Checkpoint | None
@@ -100,7 +110,7 @@ class _Stages:
         start = self.job.settings.model.gpt2
         if not isinstance(start, str):
             return Gpt2(self.job.shape, self.execution)
-        with torch.device("meta"):
-            teacher = Gpt2(self.job.shape, self.execution)
-        load_tensors(teacher, TheirWeights(fetch_model(start)).get)
-        return teacher
+        if is_run(Path(start)):
+            source = Run(Path(start), Mesh())
+            return source.load_teacher(source.require(TEACHER), self.execution)
+        return load_gpt2(start, self.job.shape, self.execution)

@@ -16,7 +16,7 @@ class LabelLoss(nn.Module):
     def forward(self, vectors: Tensor, batch: Batch) -> Losses:
         if self.head is None:
             return Losses([], {})
-        logits, styles = self.head(vectors[: batch.rows]).float(), batch.row_styles()
+        logits, styles = self.head(vectors[: batch.rows]).float(), batch.styles()[: batch.rows]
         loss = F.cross_entropy(logits, styles, reduction="sum")
         named = (logits.argmax(1) == styles).sum()
         report = {"loss/label": Sum(loss, "rows"), "label_accuracy": Sum(named, "rows")}

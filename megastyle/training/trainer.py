@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from megastyle.checkpoint.run import STAGES, Run
+from megastyle.checkpoint.run import CLASSIFIER, STAGES, Run
 from megastyle.checkpoint.store import OPTIMIZER, WEIGHTS, Checkpoint
 from megastyle.data.corpus import Corpus
 from megastyle.data.sampler import GROUP, Batch, PairSampler, divide_batch
@@ -60,11 +60,11 @@ class Trainer:
         self.task, self.stage, self.run, self.mesh = task, stage, run, run.mesh
         self.settings = run.settings.train
         self.dtype = compute_dtype(self.settings.precision, self.mesh.device)
-        self.seed = self.settings.seed, STAGES.index(stage.name)
+        self.seed = self.settings.seed, (*STAGES, CLASSIFIER).index(stage.name)
         self.rows = divide_batch(stage.batch_size, self.settings.micro_batch_size, self.mesh.data)
         self.sampler = PairSampler(corpus, "train", run.settings.data, stage.batch_size, self.seed)
         held_out = PairSampler(corpus, "validation", run.settings.data, stage.batch_size, self.seed)
-        self.held_out = held_out if len(held_out.documents) > 1 else None
+        self.held_out = held_out if len(held_out.documents) >= min(2, len(self.sampler.documents)) else None
         self.state = State(**{**resumed.state, "finished": False}) if resumed else State(stage.teacher)
         self.started_at = self.state.step
 

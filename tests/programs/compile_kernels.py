@@ -9,7 +9,11 @@ from triton.compiler import ASTSource
 from megastyle.kernels import adaptive_norm_triton as norm
 from megastyle.kernels import text_loss_triton as loss
 
-FIXED_TYPES = {"bounds": "*i32", "targets": "*i64", "width": "i32", "eps": "fp32", "distill_weight": "fp32"}
+FIXED_TYPES = {
+    "bounds": "*i32",
+    "targets": "*i64",
+    "width": "i32",
+} | dict.fromkeys(["eps", "lm_weight", "distill_weight"], "fp32")
 FIXED_TYPES |= dict.fromkeys(["d_affine", "normalizers", "taught_normalizers", "expected"], "*fp32")
 CONSTANTS = {"ADD": True, "DISTILL": True, "BLOCK": 1024, "COLUMNS": 50304}
 

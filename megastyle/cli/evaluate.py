@@ -1,0 +1,50 @@
+"""Score runs, or any system's outputs, and write a report."""
+
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
+
+from megastyle.cli.ranks import leaving_together
+from megastyle.parallel.launcher import announced_rank
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("words", nargs="*", default=[], metavar="RUN|key=value", help="runs, GPT-2s, outputs.jsonl files, and settings")
+    add("--corpus", required=True, type=Path, help="gives the requests, and the texts that the judges learn from")
+    add("--out", required=True, type=Path, metavar="REPORT_DIR", help="a new folder, or an earlier report")
+    add_judges_option(parser)
+
+
+def add_judges_option(parser: ArgumentParser) -> None:
+    parser.add_argument("--judges", type=Path, metavar="DIR", help="where judges are kept (default: CORPUS/judges)")
+    parser.add_argument("--local_rank", help=SUPPRESS)
+
+
+def run(arguments: Namespace) -> None:
+    from megastyle.config.recipes import parse_overrides
+
+    settings = [word for word in arguments.words if "=" in word and not Path(word).exists()]
+    sources, overrides = [word for word in arguments.words if word not in settings], parse_overrides(settings)
+    from megastyle.evaluation.examination import evaluate
+
+    with leaving_together():
+        report = evaluate(sources, arguments.corpus, arguments.out, overrides, judges=arguments.judges)
+        print_scores(report, arguments.out)
+
+
+def print_scores(report: dict[str, Any], folder: Path) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    from megastyle.evaluation.report import COLUMNS, show
+    from megastyle.terminal import printable
+
+    if announced_rank():
+        return
+    names = ["style", "fluency", "distinct2", "copied4"]
+    table = Table("system", *(Column(COLUMNS[name][0], justify="right") for name in names), box=None)
+    for row in [report["real"], *report["systems"]]:
+        table.add_row(printable(row["name"]), *(show(row["scores"][name], COLUMNS[name][1]) for name in names))
+    Console(markup=False, emoji=False).print(table)
+    print(f"Wrote {folder / 'report.html'}, report.json, and requests.jsonl for other systems to answer.")

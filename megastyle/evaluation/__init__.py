@@ -1,0 +1,1 @@
+"""Requests, judges, metrics and the report."""

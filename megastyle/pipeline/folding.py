@@ -1,0 +1,38 @@
+"""Folds one style into a GPT-2's own weights. For a fixed code, every injection is an ordinary GPT-2."""
+
+from typing import Any
+
+from torch import Tensor
+
+from megastyle.errors import UsageError
+from megastyle.models.portable import Steering, modulate, steer_queries
+
+_TOKENS, _POSITIONS = "trunk.token_embedding.weight", "trunk.position_embedding"
+
+
+def fold_style(steering: Steering, tensors: dict[str, Tensor], config: dict[str, Any], end_of_text: int | None) -> None:
+    style = steering.map(lambda rows: rows[0])
+    if style.bias is not None:
+        tensors[_POSITIONS] = tensors[_POSITIONS] + style.bias
+    if style.prefix is not None:
+        _fold_prefix(style.prefix, tensors, config, end_of_text)
+    if style.queries is not None:
+        for layer, query in enumerate(style.queries):
+            weight, bias = (f"trunk.stack.blocks.{layer}.qkv.{name}" for name in ("weight", "bias"))
+            tensors[weight] = steer_queries(tensors[weight].T, 0 * query, style.keep_queries).T
+            tensors[bias] = steer_queries(tensors[bias], query, style.keep_queries)
+    if style.offsets is not None:
+        norms = [name.removesuffix(".weight") for name in tensors if name.endswith("_norm.weight")]
+        for norm, own in zip(norms, style.offsets, strict=False):  # The final norm may have none.
+            weight, bias = f"{norm}.weight", f"{norm}.bias"
+            tensors[weight], tensors[bias] = modulate(tensors[weight], tensors[bias], own)
+
+
+def _fold_prefix(prefix: Tensor, tensors: dict[str, Tensor], config: dict[str, Any], token: int | None) -> None:
+    """It becomes the input embedding of the end-of-text token, which the tokenizer then puts before every text."""
+    if token is None:
+        raise UsageError("A stock Model B needs a tokenizer with an end-of-text token. Export it without a reference.")
+    tensors.setdefault("output.weight", tensors[_TOKENS])
+    tensors[_TOKENS] = tensors[_TOKENS].clone()
+    tensors[_TOKENS][token] = prefix
+    config |= {"tie_word_embeddings": False, "style_tokens": [token]}

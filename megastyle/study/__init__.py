@@ -1,0 +1,1 @@
+"""Many runs that share a teacher and a comparator, and their report."""
