@@ -44,6 +44,7 @@ def run(tmp_path_factory, corpus):
 def frozen_run(tmp_path_factory, corpus):
     """As `small` is built: the teacher serves as decoder and as encoder."""
     frozen = {"model.train_decoder": False, "model.train_encoder": False, "model.adapt_final_norm": True}
+    frozen["model.lexicon"] = True
     return megastyle.train("tiny", corpus.folder, tmp_path_factory.mktemp("runs") / "frozen", LIVELY | frozen)
 
 

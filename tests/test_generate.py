@@ -24,7 +24,7 @@ REQUESTS = [
 ]
 
 
-@pytest.mark.parametrize(("code_only", "strength"), [(True, 0), (False, 0), (False, 1.5)])
+@pytest.mark.parametrize(("code_only", "strength"), [(True, 0), (True, 1.5), (False, 0), (False, 1.5)])
 def test_cached_decoding_equals_uncached(model, code_only, strength):
     context, reference, new = model.tokenizer.encode("The old house"), "Stir well, then serve.", []
     prefix = [] if code_only else model.tokenizer.encode(reference) + 2 * model.tokenizer.encode("\n")
@@ -33,10 +33,12 @@ def test_cached_decoding_equals_uncached(model, code_only, strength):
         return model.decoder.output(model.decoder.trunk(*Packing.pack([tokens], model.device), steering))[-1]
 
     for _ in range(24):
-        styled, bare = (
-            next_logits(prefix + context + new, model.steering(reference)),
-            next_logits(context + new, UNSTEERED),
-        )
+        text = prefix + context + new
+        styled, bare = next_logits(text, model.steering(reference)), next_logits(context + new, UNSTEERED)
+        for token in () if code_only else set(text):
+            repeats = any(text[start : start + 4] == [*text[-3:], token] for start in range(len(text)))
+            banned = repeats and model.tokenizer.decode([token]).startswith(" ")
+            styled[token] -= torch.inf if banned else 0.15 * new.count(token)
         likely = styled >= styled.topk(200).values[-1]
         new.append(int((styled + strength * (styled - bare)).masked_fill(~likely, -torch.inf).argmax()))
     options = {"temperature": 0, "max_new_tokens": 24, "code_only": code_only, "strength": strength}

@@ -19,6 +19,7 @@ BASE = FP32 | {
     "generator.swap_contexts": 0.4,
     "comparator.label_weight": 0.5,
     "model.adapt_final_norm": True,
+    "model.lexicon": True,
     "train.batch_size": 16,
     "train.checkpoint_every": 5,
 }

@@ -231,3 +231,13 @@ def test_a_rollout_judges_a_sampled_continuation(corpus, monkeypatch):
         fakes.append(fake[0, : len(reals[-1])])
     assert_close(style, wanted)
     assert_close(notes["judged"][:2], (torch.cat(reals), torch.cat(fakes)), atol=1e-4, rtol=0)
+
+
+@torch.no_grad()
+def test_the_codes_gain_is_the_loss_of_a_wrong_code_less_that_of_the_right_one(corpus):
+    task, batch = gan_task(corpus, {}), draw(corpus)
+    paper = PaperGan(task).to(DEVICE)
+    p_i, context, p_j, p_k = paper.streams(batch)
+    right, wrong = (paper.generator_losses(p_i, context, reference, p_k)[0]["lm"] for reference in (p_j, p_k))
+    assert abs(wrong - right) > 1e-4
+    assert_close(mean([task.generator_losses(batch, {}).report["code_gain"]], batch), wrong - right)

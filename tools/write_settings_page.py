@@ -5,23 +5,28 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel
 
+from megastyle.config.evaluation import Evaluation
 from megastyle.config.settings import Optimizer, Settings
+from megastyle.config.study import Study
 
 INTRODUCTION = """\
 # Settings
 
 A recipe is a YAML file with these sections. `extends: small` starts it from another recipe, and `key=value` on the
 command line overrides it. A run's `config.yaml` is a recipe too. Defaults are the paper's wherever it gives a value;
-[paper.md](paper.md) says which are ours. `tools/write_settings_page.py` writes this page."""
+[paper.md](paper.md) says which are ours. The last two tables are the keys of [`evaluate` and `study`](evaluation.md).
+`tools/write_settings_page.py` writes this page."""
 
 
 def rows(section: BaseModel, prefix: str) -> Iterator[str]:
     for name, field in type(section).model_fields.items():
-        value, key = getattr(section, name), f"{prefix}.{name}"
+        value, key = getattr(section, name), f"{prefix}.{name}".lstrip(".")
         if isinstance(value, Optimizer):
             yield f"| `{key}` | `lr: {value.lr}` | See [optimizer](#optimizer). |"
+        elif isinstance(value, Evaluation):
+            yield f"| `{key}` | `code_only: true` | See [evaluate](#evaluate). |"
         elif isinstance(value, BaseModel):
-            yield f"| `{key}` | | {field.description} |"
+            yield from [f"| `{key}` | | {field.description} |"] if field.description else []
             yield from rows(value, key)
         else:
             yield f"| `{key}` | `{json.dumps(value)}` | {field.description} |"
@@ -29,5 +34,6 @@ def rows(section: BaseModel, prefix: str) -> Iterator[str]:
 
 if __name__ == "__main__":
     print(INTRODUCTION)
-    for title, section in [*Settings(), ("optimizer", Optimizer())]:
-        print(f"\n## {title}\n\n| key | default | meaning |\n| --- | --- | --- |", *rows(section, title), sep="\n")
+    tables = [(title, section, title) for title, section in [*Settings(), ("optimizer", Optimizer())]]
+    for title, section, prefix in [*tables, ("evaluate", Evaluation(), ""), ("study", Study(), "")]:
+        print(f"\n## {title}\n\n| key | default | meaning |\n| --- | --- | --- |", *rows(section, prefix), sep="\n")

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from pydantic import ValidationError
 
 from megastyle.checkpoint.store import Checkpoint, Store
 from megastyle.config.recipes import dump_settings, flatten
@@ -45,7 +46,10 @@ class Run:
         self.folder, self.mesh = folder, mesh
         self.manifest = read_manifest(folder, "run", RUN_VERSION)
         self.shape = Gpt2Shape(**self.manifest["gpt2"])
-        self.settings = Settings.model_validate(self.manifest["settings"])
+        try:
+            self.settings = Settings.model_validate(self.manifest["settings"])
+        except ValidationError as error:
+            raise UsageError(f"{folder} has settings of a newer megastyle. Upgrade it.") from error
 
     @property
     def tokenizer(self) -> Tokenizer:

@@ -11,7 +11,7 @@ class Decoding:
     max_new_tokens: int = 64
     min_new_tokens: int = 0
     """The end-of-text token is barred until then."""
-    temperature: float = 1.0
+    temperature: float = 0.9
     """0 is greedy."""
     top_k: int = 40
     """0 keeps every token."""
@@ -21,9 +21,9 @@ class Decoding:
     seed: int | None = None
     """None draws a new one."""
     strength: float | None = None
-    """Weight of guidance. None is the default one, or none at all with `code_only`."""
+    """Weight of guidance, and of the words favoured. None is the default one, or none at all with `code_only`."""
     code_only: bool = False
-    """Keeps the reference out of the prompt."""
+    """The code alone: no reference in the prompt, and no check on repeats."""
     batch_size: int = 32
     """Requests decoded at once. It does not change the texts."""
 

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from megastyle.config.decoding import Decoding
 from megastyle.config.settings import Precision, Section
 
 
@@ -35,6 +36,8 @@ class Evaluation(Section):
     """Judges the style code alone, as the paper does. Otherwise that is one more row."""
     strengths: tuple[NonNegativeFloat, ...] = (0.0, 1.0)
     """More values of `--strength`, for each run's curve."""
+    temperature: NonNegativeFloat = Decoding.temperature
+    """Of every system's sampling."""
     seed: NonNegativeInt = 0
     """Fixes the requests, the samples and the intervals."""
     precision: Precision = "auto"

@@ -84,6 +84,8 @@ class Model(Section):
     """Numbers in a style code."""
     adapt_final_norm: bool = False
     """In Model D, lets the code move the last LayerNorm as well as the two in each block."""
+    lexicon: bool = False
+    """Counts each style's words. A code then also favours those of the styles that its reference resembles."""
     train_decoder: bool = True
     """If false, the decoder is the frozen teacher."""
     train_encoder: bool = True

@@ -3,6 +3,7 @@ model:
   gpt2: openai-community/gpt2-large
   code_width: 512
   adapt_final_norm: true
+  lexicon: true
 data: {max_tokens: 512, context_tokens: 64}
 teacher:
   steps: 2000

@@ -4,6 +4,7 @@ model:
   gpt2: distilbert/distilgpt2
   code_width: 256
   adapt_final_norm: true
+  lexicon: true
   train_decoder: false
   train_encoder: false
   dropout: 0.0
@@ -28,7 +29,7 @@ discriminator:
   width: 128
   heads: 4
 train:
-  steps: 360
+  steps: 160
   batch_size: 16
-  validate_every: 120
+  validate_every: 160
   checkpoint_every: 40

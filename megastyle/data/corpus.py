@@ -34,6 +34,11 @@ class Documents:
     def span(self, document: int) -> range:
         return range(int(self.ends[document - 1]) if document else 0, int(self.ends[document]))
 
+    def locate(self, paragraph: int) -> tuple[int, int, int]:
+        """Its document, shard and row."""
+        document = int(self.ends.searchsorted(paragraph, side="right"))
+        return document, int(self.shards[document]), int(self.rows[document]) + paragraph - self.span(document).start
+
 
 class Corpus:
     def __init__(self, folder: Path):
@@ -78,6 +83,12 @@ class Corpus:
         shard, first = int(documents.shards[document]), int(documents.rows[document])
         rows = range(first, first + min(most, len(documents.span(document))))
         return self.tokenizer.decode(np.concatenate([self.paragraph(shard, row)[0] for row in rows]).tolist())
+
+    def count_tokens(self, documents: Documents, vocabulary: int, most: int) -> np.ndarray:
+        """In up to `most` paragraphs, taken at even steps."""
+        numbers = np.arange(0, documents.ends[-1], -(-documents.ends[-1] // most))
+        tokens = [self.paragraph(*documents.locate(int(number))[1:])[0] for number in numbers]
+        return np.bincount(np.concatenate(tokens), minlength=vocabulary)
 
     def _map_shard(self, number: int) -> list[tuple[np.ndarray, np.ndarray]]:
         table = _map(self.folder / shard_name(number))

@@ -125,9 +125,8 @@ class PairSampler:
         return [first, self._paragraph(style, documents, number + len(taken) * (number >= taken.start), random)]
 
     def _paragraph(self, style: int, documents: Documents, number: int, random: np.random.Generator) -> Paragraph:
-        document = int(documents.ends.searchsorted(number, side="right"))
-        row = int(documents.rows[document]) + number - documents.span(document).start
-        tokens, stored = self.corpus.paragraph(int(documents.shards[document]), row)
+        document, shard, row = documents.locate(number)
+        tokens, stored = self.corpus.paragraph(shard, row)
         sentences = stored.tolist()
         start = self._window_start(len(tokens), sentences, random)
         tokens = tokens[start : start + self.settings.max_tokens]

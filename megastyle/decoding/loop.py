@@ -10,8 +10,9 @@ from megastyle.config.decoding import Decoding
 from megastyle.decoding.cache import KeyValueCache
 from megastyle.decoding.sampling import choose_tokens, penalize_repeats
 from megastyle.kernels.packing import Packing
+from megastyle.models.aids import Aids, choose_strength, guide
 from megastyle.models.gpt2 import Gpt2
-from megastyle.models.portable import UNSTEERED, Steering, choose_strength, guide
+from megastyle.models.portable import UNSTEERED, Steering
 
 
 @dataclass(frozen=True)
@@ -24,12 +25,18 @@ class Prompt:
 
 @torch.no_grad()
 def decode(
-    decoder: Gpt2, prompts: Sequence[Prompt], steering: Steering, options: Decoding, end_of_text: int | None
+    decoder: Gpt2,
+    prompts: Sequence[Prompt],
+    steering: Steering,
+    options: Decoding,
+    end_of_text: int | None,
+    aids: Aids | None = None,
 ) -> Iterator[list[int | None]]:
     """Yields each prompt's next token, or None once its text has ended."""
     count, device = len(prompts), decoder.trunk.position_embedding.device
     sequences = [prompt.tokens for prompt in prompts]
     styled = steering is not UNSTEERED or any(len(prompt.tokens) > len(prompt.context) for prompt in prompts)
+    word_bias, steering = steering.logits, replace(steering, logits=None)
     if strength := choose_strength(options.strength, options.code_only) * styled:
         # Guidance compares with the bare context and no code. Both share a pass, and so one reading of the weights.
         sequences += [prompt.context for prompt in prompts]
@@ -45,16 +52,21 @@ def decode(
     seen = torch.zeros(count, decoder.shape.vocabulary, dtype=torch.bool, device=device)
     context_ids, contexts = Packing.pack([prompt.context for prompt in prompts], device)
     seen[contexts.owners, context_ids] = True
+    written = ids.new_empty(count, options.max_new_tokens)
     ended = [False] * count
     for step in range(options.max_new_tokens):
         logits, bare = decoder.output(features).tensor_split([count])
+        if word_bias is not None:
+            logits += word_bias
         if step < options.min_new_tokens and end_of_text is not None:
             logits[:, end_of_text] = -torch.inf
-        if strength:
+        if aids:
+            logits = aids(logits, bare if strength else None, written[:, :step])
+        elif strength:
             logits = guide(logits, bare, strength)
         if options.repetition_penalty != 1:
             logits = penalize_repeats(logits, seen, options.repetition_penalty)
-        chosen = choose_tokens(logits, uniforms[step], options)
+        written[:, step] = chosen = choose_tokens(logits, uniforms[step], options)
         seen.scatter_(1, chosen[:, None], True)
         tokens = chosen.tolist()
         ended = [was or token == end_of_text for was, token in zip(ended, tokens, strict=True)]

@@ -4,6 +4,8 @@ import secrets
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import torch
@@ -17,6 +19,7 @@ from megastyle.decoding.style_code import StyleCode
 from megastyle.errors import UsageError, suggest
 from megastyle.files import digest
 from megastyle.kernels.packing import Packing
+from megastyle.models.aids import choose_strength, plan_aids
 from megastyle.models.generator import Generator
 from megastyle.models.gpt2 import Gpt2
 from megastyle.models.portable import UNSTEERED, Steering, build_prompt, pool_codes, reference_windows, separator_tokens
@@ -66,6 +69,12 @@ class StyleModel:
     def device(self) -> torch.device:
         return self.decoder.trunk.position_embedding.device
 
+    @cached_property
+    def word_starts(self) -> Tensor:
+        mask = torch.zeros(self.decoder.shape.vocabulary, dtype=torch.bool)
+        mask[self.tokenizer.word_starts] = True
+        return mask.to(self.device)
+
     def generate(self, context: str, reference: Reference = None, **options: Any) -> str:
         """The continuation alone, with its leading white space."""
         return self.generate_many([Request(context, reference)], **options)[0]
@@ -109,8 +118,9 @@ class StyleModel:
             raise UsageError("This model knows no style by name. Give an example, as in --reference example.txt.")
         if style not in (styles := self.generator.styles):
             raise UsageError(f"The model has no style '{style}'. {suggest(style, styles)}")
-        code = self.generator.style_head(torch.tensor(styles.index(style), device=self.device))
-        return StyleCode(code.float().cpu(), self.fingerprint)
+        code = self.generator.style_head(torch.tensor(styles.index(style), device=self.device)).float().cpu()
+        shares = torch.tensor([each == style for each in styles if self.generator.lexicon])
+        return StyleCode(torch.cat([code, shares]), self.fingerprint)
 
     @torch.no_grad()
     def log_probabilities(self, text: str, reference: Reference = None) -> Tensor:
@@ -118,7 +128,8 @@ class StyleModel:
         steering = self.steering(reference) if reference else UNSTEERED
         tokens = self._context(text, int(steering.prefix is not None))
         features = self.decoder.trunk(*Packing.pack([self.lead + tokens], self.device), steering)
-        return self.decoder.output(features[len(self.lead) :]).log_softmax(-1).cpu()
+        logits = self.decoder.output(features[len(self.lead) :])
+        return (logits if steering.logits is None else logits + steering.logits).log_softmax(-1).cpu()
 
     def steering(self, reference: Reference) -> Steering:
         """What a style does to the decoder."""
@@ -137,8 +148,20 @@ class StyleModel:
             yield text[sent:]
 
     def _decode(self, ready: Sequence[_Ready], decoding: Decoding, known: _KnownCodes) -> Iterator[list[int | None]]:
-        steering = self._steering([each.style for each in ready], known)
-        return decode(self.decoder, [each.prompt for each in ready], steering, decoding, self.tokenizer.end_of_text)
+        styles, prompts = [each.style for each in ready], [each.prompt for each in ready]
+        if self.generator is None or decoding.code_only:
+            steering, aids = self._steering(styles, known), None
+        else:
+            steering, aids = plan_aids(
+                self._codes(styles, known),
+                self._steer,
+                self.generator.lexicon,
+                [[] if isinstance(style, StyleCode) else list(chain(*style)) for style in styles],
+                [prompt.tokens for prompt in prompts],
+                self.word_starts,
+                choose_strength(decoding.strength, code_only=False),
+            )
+        return decode(self.decoder, prompts, steering, decoding, self.tokenizer.end_of_text, aids)
 
     def _prepare(self, requests: Sequence[Request], decoding: Decoding) -> list[_Ready]:
         """Checks every request before any work is done."""
@@ -195,11 +218,13 @@ class StyleModel:
             raise UsageError("There is no reference. Give an example of the style, as in --reference example.txt.")
         return [tuple(self._tokens(text, "reference")) for text in texts]
 
-    @torch.no_grad()
     def _steering(self, styles: Sequence[_Style], known: _KnownCodes) -> Steering:
-        if self.generator is None:
-            return UNSTEERED
-        return self.generator.injection(self._codes(styles, known).to(self.decoder.trunk.position_embedding.dtype))
+        return UNSTEERED if self.generator is None else self._steer(self._codes(styles, known))
+
+    @torch.no_grad()
+    def _steer(self, codes: Tensor) -> Steering:
+        assert self.generator
+        return self.generator.injection(codes.to(self.decoder.trunk.position_embedding.dtype), self.generator.lexicon)
 
     @torch.no_grad()
     def _codes(self, styles: Sequence[_Style], known: _KnownCodes) -> Tensor:
@@ -214,6 +239,8 @@ class StyleModel:
         in_order = iter(encoded)
         for reference, own in windows.items():
             known[reference] = pool_codes(torch.stack([next(in_order) for _ in own]), own)
+            if lexicon := self.generator.lexicon:
+                known[reference] = torch.cat([known[reference], lexicon.resemblance(reference)])
         return torch.stack(
             [
                 style.vector.to(self.device)

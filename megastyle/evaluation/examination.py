@@ -64,7 +64,9 @@ class Examination:
 
     def frechet_distance(self, system: System) -> float:
         return self._kept(
-            self.out, ["frechet", system.identity], lambda: self.scorer.frechet_distance(self._texts(system))
+            self.out,
+            ["frechet", system.identity, self.settings.temperature],
+            lambda: self.scorer.frechet_distance(self._texts(system)),
         )
 
     def report(self, systems: Sequence[System]) -> dict[str, Any]:
@@ -74,7 +76,7 @@ class Examination:
         for system in systems:
             if self.mesh.leads:
                 console.print(printable(f"Evaluating {system.name} on {len(self.cases):,} requests."))
-            found = self._kept(self.out, system.identity, partial(self._examine, system))
+            found = self._kept(self.out, [system.identity, self.settings.temperature], partial(self._examine, system))
             rows.append({"name": system.name, **system.facts, **found, "training": training_curves(system.run)})
         report = {
             "settings": self.settings.model_dump(mode="json"),

@@ -17,7 +17,7 @@ from megastyle.decoding.style_model import Reference, Request, StyleModel
 from megastyle.errors import UsageError
 from megastyle.evaluation.cases import Case
 from megastyle.files import describe_files
-from megastyle.models.portable import choose_strength
+from megastyle.models.aids import choose_strength
 from megastyle.parallel.mesh import Mesh
 from megastyle.pipeline.loading import load
 
@@ -85,9 +85,8 @@ class Systems:
 
         requests = [Request(case.context, reference(case), f"{source}, request {case.id}", case.id) for case in cases]
         length = self._length(model)
-        return model.generate_many(
-            requests, max_new_tokens=length, min_new_tokens=length, seed=self.settings.seed, batch_size=64, **options
-        )
+        sampling = {"temperature": self.settings.temperature, "seed": self.settings.seed, "batch_size": 64}
+        return model.generate_many(requests, max_new_tokens=length, min_new_tokens=length, **sampling, **options)
 
     def _length(self, model: StyleModel) -> int:
         """A model with smaller tokens than the judge's needs more of them for as much text."""

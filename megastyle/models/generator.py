@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from megastyle.config.settings import Model
 from megastyle.kernels.packing import Packing
 from megastyle.models.gpt2 import Gpt2
-from megastyle.models.portable import Steering, StyleHead, code_to_steering, steering_size
+from megastyle.models.portable import Lexicon, Steering, StyleHead, code_to_steering, steering_size
 from megastyle.parallel.collectives import fan_out, unshare, unshare_and_fan_out
 from megastyle.parallel.layers import ColumnLinear
 
@@ -22,8 +22,8 @@ class Injection(nn.Module):
         self.outputs = steering_size(self.kind, decoder.shape.layers, self.width, settings.adapt_final_norm)
         self.heads = ColumnLinear(settings.code_width, self.outputs, self.group, std=0.0, bias=False)
 
-    def forward(self, codes: Tensor) -> Steering:
-        return code_to_steering(codes, self._project, self.kind, self.width)
+    def forward(self, codes: Tensor, lexicon: Lexicon | None = None) -> Steering:
+        return code_to_steering(codes, self._project, self.kind, self.width, lexicon)
 
     def _project(self, codes: Tensor) -> Tensor:
         own = self.heads(fan_out(codes, self.group))
@@ -47,9 +47,12 @@ class Generator:
             else StyleHead(teacher.shape.width, settings.code_width)
         )
         self.injection = Injection(teacher, settings)
+        self.lexicon = Lexicon(len(styles), teacher.shape.vocabulary) if settings.lexicon else None
 
     def trained_parts(self) -> nn.ModuleDict:
         parts = nn.ModuleDict({"style_head": self.style_head, "injection": self.injection})
+        if self.lexicon:
+            parts["lexicon"] = self.lexicon
         if self.own_encoder:
             parts["encoder"] = self.encoder
         if self.settings.train_decoder:

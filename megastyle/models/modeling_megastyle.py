@@ -1,6 +1,6 @@
 """A megastyle generator on transformers' own GPT-2 classes.
 
-Full exports carry a copy of this file and of portable.py, so they need only torch and transformers.
+Full exports carry a copy of this file, portable.py and aids.py, so they need only torch and transformers.
 """
 
 import functools
@@ -22,14 +22,14 @@ from transformers import (
     LogitsProcessorList,
 )
 
+from .aids import Aids, choose_strength, guide, plan_aids
 from .portable import (
     UNSTEERED,
+    Lexicon,
     Steering,
     StyleHead,
     build_prompt,
-    choose_strength,
     code_to_steering,
-    guide,
     modulate,
     pool_codes,
     reference_windows,
@@ -93,6 +93,11 @@ def _steer_attention(layer: int, module: nn.Module, inputs: Any, fused: Tensor) 
     return steer_queries(fused, _repeat_to(steering.queries[:, None, layer], len(fused)), steering.keep_queries)
 
 
+def _steer_logits(module: nn.Module, inputs: Any, logits: Tensor) -> Tensor:
+    bias = _STEERING.get().logits
+    return logits if bias is None else logits + _repeat_to(bias[:, None], len(logits)).to(logits.dtype)
+
+
 def _steer_inputs(trunk: GPT2Model, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict[str, Any]] | None:
     steering = _STEERING.get()
     if steering.bias is None and steering.prefix is None:
@@ -130,17 +135,25 @@ def _make_room_for_prefix(inputs: dict[str, Any]) -> dict[str, Any]:
     return changed
 
 
-class _Guidance(LogitsProcessor):
-    """Runs the model a second time, on the bare context and with no style."""
+class _Processor(LogitsProcessor):
+    """Applies guidance and the other aids. For guidance it runs the model again, on the bare context with no style."""
 
-    def __init__(self, model: GPT2LMHeadModel, contexts: list[list[int]], prompt_length: int, strength: float):
-        self.model, self.prompt_length, self.strength = model, prompt_length, strength
+    def __init__(
+        self, model: GPT2LMHeadModel, contexts: list[list[int]], prompt_length: int, strength: float, aids: Aids | None
+    ):
+        self.model, self.prompt_length, self.strength, self.aids = model, prompt_length, strength, aids
         self.contexts = _pad_left(contexts, model.device)
         self.cached: Tensor | None = None
 
     def __call__(self, input_ids: Any, scores: Any) -> Any:
-        context, context_mask = (_repeat_to(rows, len(input_ids)) for rows in self.contexts)
         new = input_ids[:, self.prompt_length :]
+        bare = self._bare(new) if self.strength else None
+        if self.aids:
+            return self.aids.repeated(len(new) // len(self.aids.prompts))(scores, bare, new)
+        return scores if bare is None else guide(scores, bare, self.strength)
+
+    def _bare(self, new: Tensor) -> Tensor:
+        context, context_mask = (_repeat_to(rows, len(new)) for rows in self.contexts)
         ids, mask = torch.cat([context, new], 1), torch.cat([context_mask, torch.ones_like(new)], 1)
         start = -1
         if self.cached is None or not torch.equal(self.cached, ids[:, :-1]):  # Beam search reorders its rows.
@@ -155,7 +168,7 @@ class _Guidance(LogitsProcessor):
                 use_cache=True,
                 logits_to_keep=1,
             )
-        return guide(scores, bare.logits[:, -1].float().log_softmax(-1), self.strength)
+        return bare.logits[:, -1].float().log_softmax(-1)
 
 
 class MegastyleForCausalLM(GPT2LMHeadModel):
@@ -165,6 +178,7 @@ class MegastyleForCausalLM(GPT2LMHeadModel):
     """
 
     config_class = MegastyleConfig
+    word_starts: Tensor
 
     def __init__(self, config: MegastyleConfig):
         super().__init__(config)
@@ -179,6 +193,9 @@ class MegastyleForCausalLM(GPT2LMHeadModel):
         self.style_head = StyleHead(config.n_embd, style["code_width"])
         size = steering_size(style["injection"], config.n_layer, config.n_embd, style["adapt_final_norm"])
         self.injection = nn.ModuleDict({"heads": nn.Linear(style["code_width"], size, bias=False)})
+        self.lexicon = Lexicon(style["lexicon_styles"], config.vocab_size) if style["lexicon_styles"] else None
+        self.lm_head.register_forward_hook(_steer_logits)
+        self.register_buffer("word_starts", torch.zeros(config.vocab_size))
         self.post_init()
 
     def encode_style(self, reference_ids: Tensor, reference_mask: Tensor | None = None) -> Tensor:
@@ -191,16 +208,20 @@ class MegastyleForCausalLM(GPT2LMHeadModel):
             windows = reference_windows(reference, self.config.style["window"])
             with _in_style(UNSTEERED):
                 features = [trunk(torch.tensor([window], device=self.device))[0] for window in windows]
-            codes.append(pool_codes(torch.cat([self.style_head(f, lambda x: x.mean(1)) for f in features]), windows))
+            code = pool_codes(torch.cat([self.style_head(f, lambda x: x.mean(1)) for f in features]), windows)
+            codes.append(torch.cat([code, self.lexicon.resemblance(reference)]) if self.lexicon else code)
         return torch.stack(codes)
 
-    def _steering(self, reference_ids: Tensor | None, reference_mask: Tensor | None, code: Tensor | None) -> Steering:
+    def _codes(self, reference_ids: Tensor | None, reference_mask: Tensor | None, code: Tensor | None) -> Tensor | None:
         if code is None and reference_ids is not None:
             code = self.encode_style(reference_ids, reference_mask)
-        if code is None:
+        return None if code is None else torch.atleast_2d(code).to(self.device)
+
+    def _steer(self, codes: Tensor | None) -> Steering:
+        if codes is None:
             return _STEERING.get()
-        code = torch.atleast_2d(code).to(self.device, self.dtype)
-        return code_to_steering(code, self.injection["heads"], self.config.style["injection"], self.config.n_embd)
+        injection, width = self.config.style["injection"], self.config.n_embd
+        return code_to_steering(codes.to(self.dtype), self.injection["heads"], injection, width, self.lexicon)
 
     @functools.wraps(GPT2LMHeadModel.forward)  # generate reads the signature, which differs between versions.
     def forward(
@@ -211,7 +232,7 @@ class MegastyleForCausalLM(GPT2LMHeadModel):
         style_code: Tensor | None = None,
         **kwargs: Any,
     ) -> Any:
-        steering = self._steering(reference_ids, reference_mask, style_code)
+        steering = self._steer(self._codes(reference_ids, reference_mask, style_code))
         needs_room = steering.prefix is not None and steering is not _STEERING.get()  # `generate` has made room.
         with _in_style(steering):
             if not needs_room:
@@ -241,18 +262,26 @@ class MegastyleForCausalLM(GPT2LMHeadModel):
         new_tokens = options.pop("max_new_tokens", None) or (total and total - input_ids.shape[1])
         new_tokens = new_tokens or defaults.max_new_tokens or self.generation_config.max_new_tokens
         prompts = contexts = _unpad(input_ids, attention_mask)
+        references: list[list[int]] = [[] for _ in contexts]
         if reference_ids is not None and not code_only:
-            references = _unpad(reference_ids, reference_mask)
+            given = _unpad(reference_ids, reference_mask)
+            references = [given[owner] for owner in _repeat_to(torch.arange(len(given)), len(contexts)).tolist()]
             separator, room = self.config.style["separator"], self.config.n_positions - new_tokens
-            owners = _repeat_to(torch.arange(len(references)), len(contexts)).tolist()
-            prompts = [build_prompt(c, [references[o]], separator, room) for c, o in zip(contexts, owners, strict=True)]
-        steering = self._steering(reference_ids, reference_mask, style_code)
+            prompts = [build_prompt(c, [r], separator, room) for c, r in zip(contexts, references, strict=True)]
+        codes, strength = self._codes(reference_ids, reference_mask, style_code), choose_strength(strength, code_only)
+        if codes is None or code_only:
+            steering, aids = self._steer(codes), None
+        else:
+            codes = _repeat_to(codes, len(contexts))
+            steering, aids = plan_aids(
+                codes, self._steer, self.lexicon, references, prompts, self.word_starts, strength
+            )
         if steering.prefix is not None:
             prompts, contexts = ([[_PLACEHOLDER, *row] for row in rows] for rows in (prompts, contexts))
         ids, mask = _pad_left(prompts, input_ids.device)
         processors = LogitsProcessorList(options.pop("logits_processor", None) or [])
-        if steering is not UNSTEERED and (strength := choose_strength(strength, code_only)):
-            processors.append(_Guidance(self, contexts, ids.shape[1], strength))
+        if codes is not None:
+            processors.append(_Processor(self, contexts, ids.shape[1], strength, aids))
         with _in_style(steering):
             options |= {"attention_mask": mask, "max_new_tokens": new_tokens, "logits_processor": processors}
             result: Any = super().generate(ids, **options)

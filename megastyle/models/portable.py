@@ -1,8 +1,9 @@
-"""How a reference becomes a style code, a prompt and guidance.
+"""How a reference becomes a style code, what a code does to the decoder, and the prompt.
 
 Hugging Face exports carry a copy of this file, so it imports nothing but torch.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,9 +11,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-DEFAULT_STRENGTH = 0.4
 PROMPT_REFERENCE_TOKENS = 128
-GUIDED_CANDIDATES = 200
+_PSEUDO_COUNT = 0.1
+_STRAY_WORDS = 0.02  # The share of a text that may come from any style, so that no one word rules a style out.
+_CORRELATED_WORDS = 4  # A text's words are not independent evidence; about this many count as one.
+_STRANGE, _FAMILIAR = 0.017, 0.05  # A token's mean evidence for the likeliest style, as a share of the most possible.
+_LEXICON_WEIGHT, _LEXICON_FLOOR = 0.8, 0.2  # Words that a style avoids stay possible.
+_ECHO_WEIGHT, _ECHO_SHARE, _LOUDEST_ECHO = 0.45, 0.05, 3.0
 
 
 class Standardize(nn.Module):
@@ -48,6 +53,46 @@ class StyleHead(nn.Module):
         return self.output(mean(self.hidden(self.standardize(features))))
 
 
+class Lexicon(nn.Module):
+    """How much likelier each token is in each training style than in all of them. It is counted, not trained.
+
+    Counting takes seconds and meets every rare word. Gradient steps in the same time meet almost none.
+    """
+
+    ratios: Tensor
+    frequencies: Tensor
+
+    def __init__(self, styles: int, vocabulary: int):
+        super().__init__()
+        self.register_buffer("ratios", torch.ones(styles, vocabulary))
+        self.register_buffer("frequencies", torch.ones(vocabulary))
+
+    def fit(self, counts: Tensor) -> None:
+        """From (styles, vocabulary). A token that the corpus lacks has a ratio of 1, and so has a style."""
+        totals = counts.sum(1, keepdim=True)
+        self.frequencies = (counts / totals.clamp(min=1)).sum(0) / totals.count_nonzero()
+        self.ratios = (counts + _PSEUDO_COUNT) / (self.frequencies * totals + _PSEUDO_COUNT)
+
+    def resemblance(self, reference: Sequence[int]) -> Tensor:
+        """A share for each style, by naive Bayes. They sum to less than 1 as far as the reference is like none."""
+        ratios = self.ratios[:, sorted(set(reference))].float()
+        evidence = (ratios * (1 - _STRAY_WORDS) + _STRAY_WORDS).log()
+        likeness = evidence.mean(1).max() / math.log(len(ratios))
+        familiarity = ((likeness - _STRANGE) / (_FAMILIAR - _STRANGE)).clamp(0, 1)
+        return familiarity * (evidence.sum(1) / _CORRELATED_WORDS).softmax(0)
+
+    def echo(self, reference: Sequence[int]) -> Tensor:
+        """A bias toward those of a reference's own tokens that are rare in the corpus."""
+        tokens = torch.tensor(reference, dtype=torch.long, device=self.ratios.device)
+        own = tokens.bincount(minlength=len(self.frequencies)) / max(1, len(reference))
+        return _ECHO_WEIGHT * (_ECHO_SHARE * own / (self.frequencies.float() + 1e-6)).log1p().clamp(max=_LOUDEST_ECHO)
+
+    def forward(self, shares: Tensor) -> Tensor:
+        """(texts, styles) to a bias for each token's logit."""
+        ratios = 1 + shares.float() @ (self.ratios.float() - 1)
+        return _LEXICON_WEIGHT * (ratios.clamp(min=0) * (1 - _LEXICON_FLOOR) + _LEXICON_FLOOR).log()
+
+
 def reference_windows(reference: Sequence[int], window: int) -> list[Sequence[int]]:
     """Even pieces no longer than the paragraphs that the encoder was trained on."""
     count = -(-len(reference) // window)
@@ -74,6 +119,8 @@ class Steering:
     """Whether `queries` are added to the tokens' own, or take their place."""
     offsets: Tensor | None = None
     """Model D: (norms, 2, width), for the norms in order. Those past its end stay plain."""
+    logits: Tensor | None = None
+    """From the lexicon: (vocabulary), added to every prediction."""
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Steering":
         fields: dict[str, Any] = {name: change(value) for name, value in vars(self).items() if torch.is_tensor(value)}
@@ -88,8 +135,13 @@ def steering_size(injection: str, layers: int, width: int, adapt_final_norm: boo
     return width * {"A": 1, "B": 1, "C": layers, "C+": layers, "D": 2 * (2 * layers + adapt_final_norm)}[injection]
 
 
-def code_to_steering(code: Tensor, project: Callable[[Tensor], Tensor], injection: str, width: int) -> Steering:
-    """`project` has no bias, so a zero code is no style."""
+def code_to_steering(
+    code: Tensor, project: Callable[[Tensor], Tensor], injection: str, width: int, lexicon: Lexicon | None = None
+) -> Steering:
+    """With a lexicon, a code ends with its shares. `project` has no bias, so a zero code is no style."""
+    if lexicon is not None:
+        learned, shares = code.tensor_split([-len(lexicon.ratios)], dim=-1)
+        return replace(code_to_steering(learned, project, injection, width), logits=lexicon(shares))
     values = project(code * code.shape[-1] ** -0.5)
     if injection == "A":
         return Steering(bias=values)
@@ -128,16 +180,3 @@ def build_prompt(
         if excerpt := reference[: max(0, budget // len(shown) - len(separator))]:
             prompt += [*excerpt, *separator]
     return [*prompt, *context]
-
-
-def choose_strength(strength: float | None, code_only: bool) -> float:
-    if strength is not None:
-        return strength
-    return 0.0 if code_only else DEFAULT_STRENGTH
-
-
-def guide(styled: Tensor, bare: Tensor, strength: float) -> Tensor:
-    """Pushes the logits away from those with no style, among the likeliest tokens only, so that text stays fluent."""
-    best, tokens = styled.topk(min(GUIDED_CANDIDATES, styled.shape[-1]))
-    pushed = best + strength * (best - bare.gather(-1, tokens))
-    return torch.full_like(styled, -torch.inf).scatter_(-1, tokens, torch.where(best.isfinite(), pushed, best))

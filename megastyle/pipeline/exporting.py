@@ -22,7 +22,7 @@ from megastyle.pipeline.loading import EXPORT_VERSION, load, load_teacher
 from megastyle.pipeline.model_cards import model_card
 
 TOLERANCE = 1e-3
-_CODE_FILES = ("modeling_megastyle.py", "portable.py")
+_CODE_FILES = ("modeling_megastyle.py", "portable.py", "aids.py")
 _PROBE_TEXT = "On the third day, 40 of us went down to the harbour.\nWho was waiting there?"
 _PROBE_REFERENCE = "Stir well, and leave it to cool. It keeps for a week! Serve it with bread, or with nothing at all."
 
@@ -60,8 +60,9 @@ def _add_style_encoder(tensors: dict[str, Tensor], config: dict[str, Any], model
     generator = model.generator
     assert generator
     own_encoder = generator.encoder is not generator.decoder.trunk
-    parts = {"style_head": generator.style_head, "injection": generator.injection}
+    parts = {name: part for name, part in generator.trained_parts().items() if name != "decoder"}
     tensors.update(whole_tensors(torch.nn.ModuleDict(parts | ({"encoder": generator.encoder} if own_encoder else {}))))
+    tensors["word_starts"] = model.word_starts.float()
     config["model_type"], config["architectures"] = "megastyle", ["MegastyleForCausalLM"]
     config["auto_map"] = {
         "AutoConfig": "modeling_megastyle.MegastyleConfig",
@@ -74,6 +75,7 @@ def _add_style_encoder(tensors: dict[str, Tensor], config: dict[str, Any], model
         "code_width": generator.settings.code_width,
         "adapt_final_norm": generator.settings.adapt_final_norm,
         "own_encoder": own_encoder,
+        "lexicon_styles": len(generator.styles) if generator.lexicon else 0,
         "window": model.window,
         "separator": separator_tokens(model.tokenizer.encode),
     }

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from megastyle.errors import UsageError
@@ -26,6 +27,19 @@ def fold_style(steering: Steering, tensors: dict[str, Tensor], config: dict[str,
         for norm, own in zip(norms, style.offsets, strict=False):  # The final norm may have none.
             weight, bias = f"{norm}.weight", f"{norm}.bias"
             tensors[weight], tensors[bias] = modulate(tensors[weight], tensors[bias], own)
+    if style.logits is not None:
+        _fold_logits(style.logits, tensors, config)
+
+
+def _fold_logits(logits: Tensor, tensors: dict[str, Tensor], config: dict[str, Any]) -> None:
+    """GPT-2's output layer has no bias. But normalised features plus 1 have a mean of 1, which a row can pick up."""
+    gain, shift = (f"trunk.stack.final_norm.{name}" for name in ("weight", "bias"))
+    matrix = tensors.get("output.weight", tensors[_TOKENS]).double()
+    matrix = matrix - matrix.mean(0)  # The same softmax, from smaller numbers.
+    bias, scaled = matrix @ tensors[shift].double() + logits, matrix * tensors[gain]
+    tensors["output.weight"] = (scaled - scaled.mean(1, keepdim=True) + bias[:, None] / matrix.shape[1]).float()
+    tensors[gain], tensors[shift] = torch.ones_like(tensors[gain]), torch.ones_like(tensors[shift])
+    config["tie_word_embeddings"] = False
 
 
 def _fold_prefix(prefix: Tensor, tensors: dict[str, Tensor], config: dict[str, Any], token: int | None) -> None:

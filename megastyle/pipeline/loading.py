@@ -29,7 +29,7 @@ def load(source: str | Path, *, precision: Precision = "auto", device: str | tor
         model.decoder.output.centre()
     parts: list[torch.nn.Module] = [model.decoder]
     if model.generator:
-        parts += [model.generator.encoder, model.generator.style_head, model.generator.injection]
+        parts += [model.generator.encoder, model.generator.trained_parts()]
     torch.nn.ModuleList(parts).requires_grad_(False).eval().to(device, dtype)
     return model
 
@@ -60,8 +60,10 @@ def _open_pretrained(name: str) -> StyleModel:
     if style["version"] > EXPORT_VERSION:
         raise UsageError(f"{name} was exported by a newer megastyle. Upgrade it.")
     settings = {key: style[key] for key in ("injection", "code_width", "adapt_final_norm")}
+    styles = [""] * style.get("lexicon_styles", 0)  # An export does not name them.
+    settings |= {"train_encoder": style["own_encoder"], "train_decoder": False, "lexicon": bool(styles)}
     with torch.device("meta"):
-        generator = Generator(decoder, Model(**settings, train_encoder=style["own_encoder"], train_decoder=False), [])
+        generator = Generator(decoder, Model(**settings), styles)
     load_tensors(decoder, weights.get)
     load_tensors(generator.trained_parts(), weights.get)
     return StyleModel(generator, Tokenizer(folder), style["window"], style["fingerprint"])

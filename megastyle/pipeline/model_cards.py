@@ -33,15 +33,15 @@ _FULL = """\
 It continues a text in the style of a reference. `generate` also takes:
 
 - `reference_mask`, for a padded batch with one reference for each text;
-- `strength`, the weight of guidance: more style for less fluency;
+- `strength`, which gives more style for less fluency;
 - `code_only=True`, for the style code alone, in one pass;
 - `style_code`, from `model.encode_style(reference_ids)`, in place of a reference."""
 
 _STOCK = """\
 A stock `GPT2LMHeadModel`, which any GPT-2 runtime can serve. One style is folded into its weights.
 
-It writes as `megastyle generate --code-only` does. It lacks the two decoding aids of the full model, so its style is
-weaker: the reference is not put before the prompt, and there is no guidance (`--strength`)."""
+It writes as `megastyle generate --code-only` does. It lacks the decoding aids of the full model, so its style is
+weaker: the reference is not put before the prompt, and there is no guidance (`--strength`) or check on repeats."""
 
 _KINDS = {
     "full": ("Text in the style of an example", _FULL),

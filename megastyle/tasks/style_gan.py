@@ -18,16 +18,19 @@ from megastyle.models.generator import Generator
 from megastyle.models.gpt2 import Gpt2
 from megastyle.models.portable import Standardize
 from megastyle.tasks.costs import Gradients, critic_cost, linear_cost, output_cost, stack_cost
+from megastyle.tasks.diagnosis import diagnose_gan
 from megastyle.tasks.labels import LabelLoss
 from megastyle.training.task import Cost, Losses, Notes, Phase, Sum, Task
 
 _SAMPLE_CONTEXT, _SAMPLE_TOKENS = 12, 32
+_COUNTED_PARAGRAPHS = 20_000  # Of each style, for the lexicon.
 
 
 class StyleGanTask(Task):
     def __init__(self, teacher: Gpt2, comparator: Comparator | None, settings: Settings, corpus: Corpus):
         self.teacher, self.comparator, self.settings, self.corpus = teacher, comparator, settings.generator, corpus
         self.generator = Generator(teacher, settings.model, corpus.styles)
+        self.styles = corpus.style_numbers(settings.data.styles)
         self.discriminator = None
         if self.settings.gan_weight:
             self.discriminator = Discriminator(teacher.shape.width, settings.discriminator, teacher.execution)
@@ -51,6 +54,12 @@ class StyleGanTask(Task):
         for module in nn.ModuleList(phase.network for phase in self.phases).modules():
             if isinstance(module, Standardize):
                 module.fit(features)
+        if lexicon := self.generator.lexicon:
+            counts, documents = torch.zeros_like(lexicon.ratios), self.corpus.documents("train")
+            for style in self.styles:
+                found = self.corpus.count_tokens(documents[style], counts.shape[1], _COUNTED_PARAGRAPHS)
+                counts[style] = torch.from_numpy(found)
+            lexicon.fit(counts)
 
     def generator_losses(self, batch: Batch, notes: Notes) -> Losses:
         # The teacher and the encoder each run once, for both streams.
@@ -71,6 +80,8 @@ class StyleGanTask(Task):
         reconstructed, restyled = features.tensor_split([batch.own.tokens])
 
         losses = self._reconstruction_losses(batch, real, reconstructed) + self.labels(codes, batch)
+        if not torch.is_grad_enabled():
+            losses += self._code_gain(batch, codes, losses.report["loss/lm"].value)
         if real is not None and self.crosses_styles:
             judged, packing = crossed.spans(range(batch.rows), self._judged_lengths(batch), self._unjudged(batch))
             losses += self._style_loss(batch, real, restyled[judged], packing)
@@ -83,7 +94,18 @@ class StyleGanTask(Task):
         real, fake, packing = notes["judged"]
         on_real, on_fake = self.discriminator(torch.cat([real, fake]), packing + packing).chunk(2)
         loss = Sum((F.softplus(-on_real) + F.softplus(on_fake)).sum(), "rows")
-        return Losses([loss], {"loss/discriminator": loss})
+        gap = {} if torch.is_grad_enabled() else {"discriminator_gap": Sum((on_real - on_fake).abs().sum(), "rows")}
+        return Losses([loss], {"loss/discriminator": loss} | gap)
+
+    def diagnose(self, validation: dict[str, float]) -> list[str]:
+        return diagnose_gan(validation)
+
+    def _code_gain(self, batch: Batch, codes: Tensor, with_own_style: Tensor) -> Losses:
+        """How much worse the paragraphs are predicted from another style's code."""
+        steering = self.generator.injection(self._drop(codes[batch.other_style], batch))
+        features = self.generator.decoder.trunk(self._reconstruction_inputs(batch), batch.own, steering)
+        with_other_style = self._reconstruction_losses(batch, None, features).report["loss/lm"].value
+        return Losses([], {"code_gain": Sum(with_other_style - with_own_style, "tokens")})
 
     def _reconstruction_losses(self, batch: Batch, real: Tensor | None, reconstructed: Tensor) -> Losses:
         """Equations 4 and 5."""
@@ -144,7 +166,7 @@ class StyleGanTask(Task):
         decoder, was_training = self.generator.decoder, self.generator.decoder.training
         prompts = [Prompt(own, own, [int(row.luck * 2**53)]) for own, row in zip(contexts, rows, strict=True)]
         # With no end-of-text token all ranks take as many steps, which ZeRO 3 depends on.
-        options = Decoding(max_new_tokens=tokens, code_only=True)
+        options = Decoding(max_new_tokens=tokens, temperature=1, code_only=True)
         written = collect(decode(decoder.eval(), prompts, self.generator.injection(codes), options, None), len(rows))
         decoder.train(was_training)
         return written

@@ -80,6 +80,10 @@ class Task(ABC):
     def calibrate(self, batch: Batch) -> None:  # noqa: B027
         """Called before the first step, with the same batch on every rank."""
 
+    def diagnose(self, validation: dict[str, float]) -> list[str]:
+        """What the user should know of these figures."""
+        return []
+
     def samples(self, batch: Batch) -> list[dict[str, str]]:
         """Texts to show the user. Called with the same batch on every rank."""
         return []

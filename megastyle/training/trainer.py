@@ -150,6 +150,8 @@ class Trainer:
             return {}
         batches = [self._batches(self.held_out, step) for step in range(self.settings.validation_batches)]
         figures = self.stepper.total(self.stepper.evaluate(list(chain(*batches))))
+        for warning in self.task.diagnose(figures) if self.mesh.leads else ():
+            log.warning("Warning, at %s step %d: %s", self.stage.name, self.state.step, warning)
         if plateau := self.task.plateau:
             state, figure = self.state, round(figures[plateau.figure], 5)  # Rounding must not end a stage.
             if state.best is None or figure > state.best:

@@ -12,4 +12,4 @@ runs:
   no-gan: {generator.gan_weight: 0}
 baselines: [general, prompt, per-style, label]
 curves: [model-d]
-evaluation: {strengths: [1, 3]}
+evaluation: {requests: 336, temperature: 1, strengths: [1, 3]}

@@ -23,4 +23,5 @@ evaluation:
   context_words: 40     # ours, like the other lengths and the judges' training
   reference_words: 300
   new_tokens: 256
+  temperature: 1
   judge: {layers: 12, steps: 10000, batch_size: 256, lr: 1.0e-4}
