@@ -28,16 +28,16 @@ def variant(request, run, corpus, tmp_path_factory):
 @torch.no_grad()
 def test_cached_and_batched_decoding_equals_uncached(variant):
     model, wanted = megastyle.load(variant, precision="fp32"), []
-    assert not torch.allclose(*(model.log_probabilities(CONTEXTS[1], each) for each in REFERENCES), 0, 1e-4)
-    for context, reference in zip(CONTEXTS, REFERENCES, strict=True):
+    torch.manual_seed(0)
+    codes = [megastyle.StyleCode(50 * torch.randn(16), model.fingerprint) for _ in CONTEXTS]
+    assert not torch.allclose(*(model.log_probabilities(CONTEXTS[1], code) for code in codes), 0, 1e-3)
+    for context, code in zip(CONTEXTS, codes, strict=True):
         tokens = model.tokenizer.encode(context)
         for _ in range(12):
-            features = model.decoder.trunk(*Packing.pack([tokens], model.device), model.steering(reference))
+            features = model.decoder.trunk(*Packing.pack([tokens], model.device), model.steering(code))
             tokens.append(int(model.decoder.output(features)[-1].argmax()))
         wanted.append(model.tokenizer.decode(tokens[-12:]))
-    assert (
-        model.generate_many(zip(CONTEXTS, REFERENCES, strict=True), code_only=True, temperature=0, **GREEDY) == wanted
-    )
+    assert model.generate_many(zip(CONTEXTS, codes, strict=True), code_only=True, temperature=0, **GREEDY) == wanted
 
 
 @torch.no_grad()

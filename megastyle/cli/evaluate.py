@@ -43,7 +43,8 @@ def print_scores(report: dict[str, Any], folder: Path) -> None:
     if announced_rank():
         return
     names = ["style", "fluency", "distinct2", "copied4"]
-    table = Table("system", *(Column(COLUMNS[name][0], justify="right") for name in names), box=None)
+    columns = [Column(COLUMNS[name][0], justify="right", no_wrap=True) for name in names]
+    table = Table(Column("system", overflow="fold"), *columns, box=None)
     for row in [report["real"], *report["systems"]]:
         table.add_row(printable(row["name"]), *(show(row["scores"][name], COLUMNS[name][1]) for name in names))
     Console(markup=False, emoji=False).print(table)

@@ -29,7 +29,7 @@ discriminator:
   width: 128
   heads: 4
 train:
-  steps: 160
+  steps: 360
   batch_size: 16
-  validate_every: 160
+  validate_every: 120
   checkpoint_every: 40

@@ -11,6 +11,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 Row = dict[str, Any]
+_FAR_OFF = 1.0  # At this distance in fluency, a point for real text would squeeze all the others together.
 # Names are plain text, which the browser draws in its own fonts. The salt makes the files repeatable.
 _STYLE: Any = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "megastyle", "font.size": 9}
 _STYLE |= {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
@@ -23,7 +24,12 @@ def style_against_fluency(real: Row, systems: Sequence[Row]) -> str:
         figure = Figure((8, 4.6), layout="constrained")
         axes = figure.subplots()
         handles: dict[str, Any] = {}
-        for row, (marker, colour) in [(real, ("*", "black")), *zip(_main(scored), _looks(), strict=False)]:
+        drawn = [(real, ("*", "black")), *zip(_main(scored), _looks(), strict=False)]
+        fluency, score = (real["scores"][name]["value"] for name in ("fluency", "style"))
+        if scored and all(abs(row["scores"]["fluency"]["value"] - fluency) > _FAR_OFF for row in scored):
+            handles[f"{real['name']} (fluency {fluency:.2f})"] = axes.axhline(score, color="black", linestyle=":")
+            del drawn[0]
+        for row, (marker, colour) in drawn:
             (x, x_error), (y, y_error) = (_with_error(row["scores"][name]) for name in ("fluency", "style"))
             style: Row = {"marker": marker, "color": colour, "markersize": 11 if row is real else 6, "elinewidth": 0.6}
             handles[row["name"]] = axes.errorbar(x, y, y_error, x_error, linestyle="none", **style)

@@ -85,8 +85,8 @@ class Systems:
 
         requests = [Request(case.context, reference(case), f"{source}, request {case.id}", case.id) for case in cases]
         length = self._length(model)
-        sampling = {"temperature": self.settings.temperature, "seed": self.settings.seed, "batch_size": 64}
-        return model.generate_many(requests, max_new_tokens=length, min_new_tokens=length, **sampling, **options)
+        options = options | {"temperature": self.settings.temperature, "seed": self.settings.seed, "batch_size": 64}
+        return model.generate_many(requests, max_new_tokens=length, min_new_tokens=length, **options)
 
     def _length(self, model: StyleModel) -> int:
         """A model with smaller tokens than the judge's needs more of them for as much text."""

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .portable import Lexicon, Steering
 
-DEFAULT_STRENGTH = 0.5
+DEFAULT_STRENGTH = 0.6
 GUIDED_CANDIDATES = 200
 _FAMILIAR_GUIDANCE = 0.1  # Guidance costs more fluency than the lexicon does, so it is kept for strange styles.
 _LEAST_WORD_BIAS = 0.6

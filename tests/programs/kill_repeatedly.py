@@ -3,6 +3,7 @@
 Each start is a fork, so that the libraries are imported once. Prints how many kills left a save unfinished.
 """
 
+import gc
 import os
 import random
 import signal
@@ -17,6 +18,7 @@ from megastyle.cli.main import main
 
 kills, run, *command = sys.argv[1:]
 random.seed(0)
+gc.freeze()  # Else each fork copies all of its memory at its first collection.
 
 
 def partial_saves():

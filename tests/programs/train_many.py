@@ -1,5 +1,6 @@
 """Trains several runs on one set of ranks, to pay for starting them once. Takes a corpus and [[run, settings], ...]."""
 
+import gc
 import json
 import sys
 from pathlib import Path
@@ -36,6 +37,7 @@ def spoil_the_second_loss_of_rank_1():
     return spoiled
 
 
+gc.freeze()  # Each stage ends with a collection, which would walk through all of torch again.
 Engine.close = check_replicas_then_close
 for out, settings in json.loads(sys.argv[2]):
     StyleGanTask.generator_losses = spoil_the_second_loss_of_rank_1() if "spoiled" in Path(out).name else losses
