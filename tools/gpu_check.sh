@@ -12,6 +12,6 @@ export PYTHONPATH="$PWD:$PWD/build/gpu-site${PYTHONPATH:+:$PYTHONPATH}" HF_HUB_O
 
 # These use the GPU if there is one. A failure must not cost the benchmarks their turn.
 status=0
-"$python" -m pytest -q tests/test_{kernels,losses,generate,export,precision}.py || status=$?
+"$python" -m pytest -q tests/test_{kernels,losses,generate,export,precision,injections,lexicon}.py || status=$?
 "$python" benchmarks/run.py --json "$@" || status=$?
 exit "$status"

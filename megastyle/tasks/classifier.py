@@ -22,7 +22,8 @@ class ClassifierTask(Task):
         self.phases = [Phase("classifier", self.classifiers, optimizer, self.losses)]
 
     def calibrate(self, batch: Batch) -> None:
-        self.classifiers.standardize.fit(self.classifiers.trunk(*self._passages(batch)))
+        trunk = self.classifiers.trunk.to(batch.tokens.device)  # The trainer has moved only frozen networks so far.
+        self.classifiers.standardize.fit(trunk(*self._passages(batch)))
 
     def losses(self, batch: Batch, notes: Notes) -> Losses:
         logits, styles = self.classifiers(*self._passages(batch)), batch.styles()[: batch.rows]
