@@ -29,7 +29,7 @@ def decode(count: int, code_only: bool) -> Iterator[Case]:
     contexts = [" ".join(words[7 * n :][: 4 + (12 + 5 * n) % 25]) for n in range(count)]
     references = [" ".join(words[13 * n :][:100]) for n in range(count)]
     settings = load_settings("small")
-    generator = Generator(Gpt2(DISTILGPT2, Execution()), settings.model)
+    generator = Generator(Gpt2(DISTILGPT2, Execution()), settings.model, list(example_of_each_style()))
     theirs = {dtype: as_transformers(generator.decoder).to(DEVICE, dtype).eval() for dtype in {torch.float32, DTYPE}}
     nn.ModuleList([generator.decoder, generator.trained_parts()]).eval().to(DEVICE, DTYPE)
     model = StyleModel(generator, tokenizer, settings.data.max_tokens)

@@ -85,7 +85,8 @@ def teacher_step(lengths: list[int]) -> Iterator[Case]:
 
 def gan_step(lengths: list[int]) -> Iterator[Case]:
     comparator = Comparator(SHAPE.width, SETTINGS.comparator, Execution())
-    task = StyleGanTask(Gpt2(SHAPE, Execution()), comparator, SETTINGS, SimpleNamespace(styles=["a", "b"]))
+    corpus = SimpleNamespace(styles=["a", "b"], style_numbers=lambda names: [0, 1])
+    task = StyleGanTask(Gpt2(SHAPE, Execution()), comparator, SETTINGS, corpus)
     paper = PaperGan(task).to(DEVICE)
     update_generator, update_discriminator = _adamw(paper.generator), _adamw(paper.discriminator)
 
