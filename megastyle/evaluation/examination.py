@@ -57,7 +57,7 @@ class Examination:
     @cached_property
     def scorer(self) -> Scorer:
         """Trains the judges, if this corpus has none yet."""
-        run = ensure_judge(self.corpus, self.settings, self.judges_home, self.mesh)
+        run = ensure_judge(self.corpus, self.tokenizer, self.settings, self.judges_home, self.mesh)
         return Scorer(
             Judges(run, self.tokenizer, self.settings, self.mesh.device), self.cases, self.settings.seed, self.mesh
         )

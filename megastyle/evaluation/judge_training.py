@@ -14,8 +14,7 @@ from megastyle.errors import UsageError
 from megastyle.files import digest
 from megastyle.models.gpt2 import Gpt2Shape
 from megastyle.models.transformer import Execution
-from megastyle.parallel.launcher import detect_launch
-from megastyle.parallel.mesh import Mesh, join_mesh
+from megastyle.parallel.mesh import Mesh
 from megastyle.tasks.classifier import ClassifierTask
 from megastyle.terminal import console
 from megastyle.training.stopping import StopRequests
@@ -23,7 +22,7 @@ from megastyle.training.stopping import StopRequests
 _MOST_EPOCHS, _FEWEST_STEPS = 3, 20
 
 
-def ensure_judge(corpus: Corpus, settings: Evaluation, home: Path | None, mesh: Mesh) -> Run:
+def ensure_judge(corpus: Corpus, tokenizer: Tokenizer, settings: Evaluation, home: Path | None, mesh: Mesh) -> Run:
     name = digest([corpus.fingerprint, settings.judge.model_dump(), settings.new_tokens])
     folder = (home or corpus.folder / "judges") / name
 
@@ -38,7 +37,7 @@ def ensure_judge(corpus: Corpus, settings: Evaluation, home: Path | None, mesh: 
         return bool(newest and newest.state["finished"])
 
     if not mesh.on_leader(is_trained):
-        _train(folder, corpus, settings)
+        _train(folder, corpus, tokenizer, settings, mesh)
     return Run(folder, Mesh())
 
 
@@ -46,10 +45,10 @@ def whole_shape(model: str) -> Gpt2Shape:
     return shape_from_config(read_config(fetch_model(model)), model)
 
 
-def _train(folder: Path, corpus: Corpus, settings: Evaluation) -> None:
+def _train(folder: Path, corpus: Corpus, tokenizer: Tokenizer, settings: Evaluation, mesh: Mesh) -> None:
     from megastyle.training.trainer import Stage, Trainer, seed_torch  # DeepSpeed takes seconds to import.
 
-    judge, mesh = settings.judge, join_mesh(detect_launch(), 1)
+    judge = settings.judge
     shape = whole_shape(judge.model)
     shape = replace(shape, layers=min(shape.layers, judge.layers))
     passages = sum(corpus.manifest["tokens"].values()) // settings.new_tokens
@@ -69,7 +68,7 @@ def _train(folder: Path, corpus: Corpus, settings: Evaluation) -> None:
         if mesh.leads:
             console.print(f"Training the style judges of this corpus, once, in {folder}.")
         seed_torch(0)
-        start, tokenizer = load_gpt2(judge.model, shape, Execution()), Tokenizer.from_pretrained(judge.model)
+        start = load_gpt2(judge.model, shape, Execution())
         task = ClassifierTask(
             start, tokenizer, corpus, min(settings.new_tokens, shape.positions), own.teacher.optimizer
         )

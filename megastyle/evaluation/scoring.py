@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import combinations
 from statistics import mean
 from typing import Any
@@ -25,11 +26,10 @@ class Scorer:
     def __init__(self, judges: Judges, cases: Sequence[Case], seed: int, mesh: Mesh):
         self.judges, self.cases, self.seed, self.mesh = judges, cases, seed, mesh
         self._references: dict[str, Tensor] = {}
-        self._real_embeddings: np.ndarray | None = None
 
     def score(self, texts: Sequence[str]) -> dict[str, Any]:
         pairs = self._judge([(case, case.context, text) for case, text in zip(self.cases, texts, strict=True)])
-        return self._summarize(pairs, self._real())
+        return self._summarize(pairs, self._real_embeddings)
 
     def score_real_text(self) -> dict[str, Any]:
         """Its Frechet distance is from other real text, the references' openings."""
@@ -37,7 +37,7 @@ class Scorer:
         return self._summarize(pairs, self._embed([case.reference for case in self.cases]))
 
     def frechet_distance(self, texts: Sequence[str]) -> float:
-        return metrics.frechet_distance(self._embed(texts), self._real())
+        return metrics.frechet_distance(self._embed(texts), self._real_embeddings)
 
     def bounds(self) -> dict[str, list[float | None]]:
         """Appendix C. Lower: two passages of one document, averaged over styles. Upper: the farthest two styles."""
@@ -118,10 +118,9 @@ class Scorer:
         }
         return {"scores": scores, "confusion": confusion.tolist(), "accuracy": accuracy}
 
-    def _real(self) -> np.ndarray:
-        if self._real_embeddings is None:
-            self._real_embeddings = self._embed([case.real for case in self.cases])
-        return self._real_embeddings
+    @cached_property
+    def _real_embeddings(self) -> np.ndarray:
+        return self._embed([case.real for case in self.cases])
 
     def _embed(self, texts: Sequence[str]) -> np.ndarray:
         def work(own: Sequence[list[int]]) -> list[list[float]]:
