@@ -18,7 +18,7 @@ from megastyle.kernels.adaptive_norm import add_and_normalize
 from megastyle.kernels.attention import packed_attention
 from megastyle.kernels.packing import Packing
 from megastyle.models.portable import UNSTEERED, Steering, modulate, steer_queries
-from megastyle.parallel.collectives import fan_out, share, unshare, unshare_and_fan_out
+from megastyle.parallel.collectives import fan_out, share, unshare
 from megastyle.parallel.layers import ColumnLinear, RowLinear
 from megastyle.parallel.mesh import ALONE, Group
 
@@ -109,7 +109,10 @@ class AddNorm(nn.Module):
             stream, branch = (
                 (F.dropout(stream, dropout), None) if branch is None else (stream, F.dropout(branch, dropout))
             )
-        scale, shift = fan_out(self.weight, group), fan_out(self.bias, group)
+        scale: Tensor = self.weight
+        shift: Tensor = self.bias
+        if group.size > 1:
+            scale, shift = fan_out(torch.stack([scale, shift]), group)  # One collective for both gradients.
         if offsets is not None:
             scale, shift = modulate(scale, shift, offsets)
         return add_and_normalize(stream, branch, scale, shift, tokens.own_share, self.eps)
@@ -140,13 +143,13 @@ class Block(nn.Module):
         attend = packed_attention if tokens.cache is None else partial(tokens.cache.attend, self.layer)
 
         stream, normal = self.attention_norm(stream, branch, tokens, steering.attention_offsets)
-        qkv = self.qkv(unshare_and_fan_out(normal, count, self.group))
+        qkv = self.qkv(normal, count)
         if steering.queries is not None:
             qkv = steer_queries(qkv, F.embedding(tokens.packing.owners, steering.queries), steering.keep_queries)
         attended = self.attention_output(attend(qkv.view(count, 3, -1, self.head_width), tokens.packing, self.scale))
 
         stream, normal = self.mlp_norm(stream, attended, tokens, steering.mlp_offsets)
-        hidden = self.activation(self.mlp_input(unshare_and_fan_out(normal, count, self.group)))
+        hidden = self.activation(self.mlp_input(normal, count))
         return stream, self.mlp_output(hidden)
 
 

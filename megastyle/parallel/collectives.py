@@ -55,6 +55,11 @@ def sum_partial(partial: Tensor, group: Group) -> Tensor:
     return _exchange(partial, group, lambda x: _sum(x, group), lambda g: g)
 
 
+def as_partial(whole: Tensor, group: Group) -> Tensor:
+    """Whole to partial, which needs no communication either way."""
+    return _exchange(whole, group, lambda x: x / group.size, lambda g: g)
+
+
 def share(whole: Tensor, group: Group) -> Tensor:
     """Whole to shared."""
     rows = len(whole)
@@ -69,6 +74,26 @@ def unshare(shared: Tensor, rows: int, group: Group) -> Tensor:
 def unshare_and_fan_out(shared: Tensor, rows: int, group: Group) -> Tensor:
     """`unshare`, then `fan_out`, in one collective each way."""
     return _exchange(shared, group, lambda x: group.gather(x)[:rows], lambda g: group.sum_and_share(_pad(g, group)))
+
+
+class _UnshareAndProject(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, shared: Tensor, weight: Tensor, bias: Tensor, rows: int, group: Group) -> Tensor:
+        ctx.group, whole = group, group.gather(shared)[:rows]
+        ctx.save_for_backward(whole if weight.requires_grad else None, weight)
+        return F.linear(whole, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        whole, weight = ctx.saved_tensors
+        arrival = ctx.group.begin_sum_and_share(_pad(gradient @ weight, ctx.group))
+        d_weight, d_bias = (None, None) if whole is None else (gradient.T @ whole, gradient.sum(0))
+        return arrival(), d_weight, d_bias, None, None
+
+
+def unshare_and_project(shared: Tensor, weight: Tensor, bias: Tensor, rows: int, group: Group) -> Tensor:
+    """`unshare_and_fan_out`, then a linear layer. The input's gradient travels while the weight's is worked out."""
+    return _UnshareAndProject.apply(shared, weight, bias, rows, group)
 
 
 def sum_and_share(partial: Tensor, group: Group) -> Tensor:

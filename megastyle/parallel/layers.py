@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from megastyle.parallel.collectives import fan_out, sum_and_share, sum_partial
+from megastyle.parallel.collectives import as_partial, sum_and_share, sum_partial, unshare_and_project
 from megastyle.parallel.mesh import Group
 from megastyle.parallel.splits import Split
 
@@ -34,13 +34,17 @@ class ColumnLinear(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, group: Group, std: float, pieces: int = 1, bias: bool = True):
         super().__init__()
-        split = Split(group, pieces=pieces)
+        self.group, split = group, Split(group, pieces=pieces)
         self.splits = {"weight": split, "bias": split}
         self.weight = random_weight(outputs, inputs, std, split)
         self.bias = nn.Parameter(torch.zeros(outputs // group.size)) if bias else None
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        return linear(inputs, self.weight, self.bias)
+    def forward(self, inputs: Tensor, shared_rows: int | None = None) -> Tensor:
+        """With `shared_rows`, `inputs` is this rank's share of that many rows."""
+        if shared_rows is None or self.group.size == 1:
+            return linear(inputs, self.weight, self.bias)
+        assert self.bias is not None
+        return unshare_and_project(inputs, self.weight, self.bias, shared_rows, self.group)
 
 
 class RowLinear(nn.Module):
@@ -54,9 +58,7 @@ class RowLinear(nn.Module):
         self.bias = nn.Parameter(torch.zeros(outputs))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if self.group.size == 1:
-            return linear(inputs, self.weight, self.bias)
-        return sum_and_share(linear(inputs, self.weight), self.group) + fan_out(self.bias, self.group)
+        return sum_and_share(linear(inputs, self.weight, as_partial(self.bias, self.group)), self.group)
 
 
 class Embedding(nn.Module):

@@ -45,9 +45,18 @@ class Group:
         return whole
 
     def sum_and_share(self, whole: Tensor) -> Tensor:
+        return self.begin_sum_and_share(whole)()
+
+    def begin_sum_and_share(self, whole: Tensor) -> Callable[[], Tensor]:
+        """Returns a function that waits for the result."""
         share = whole.new_empty(len(whole) // self.size, *whole.shape[1:])
-        dist.reduce_scatter_tensor(share, whole.contiguous(), group=self.handle)
-        return share
+        work = dist.reduce_scatter_tensor(share, whole.contiguous(), group=self.handle, async_op=True)
+
+        def arrival() -> Tensor:
+            work.wait()
+            return share
+
+        return arrival
 
 
 ALONE = Group()
