@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import secrets
 import shutil
@@ -27,28 +28,32 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def _partial_beside(target: Path) -> Path:
+def partial_beside(target: Path) -> Path:
     target.parent.mkdir(parents=True, exist_ok=True)
     return target.with_name(f".{target.name}.{secrets.token_hex(4)}{PARTIAL}")
 
 
-def replace_file(target: Path, content: str) -> None:
-    partial = _partial_beside(target)
+def replace_file(target: Path, content: str | bytes) -> None:
+    partial = partial_beside(target)
     try:
-        partial.write_text(content, encoding="utf-8")
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
         sync(partial)
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
 
 
+def check_vacant(target: Path) -> None:
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise UsageError(f"{target} exists and is not an empty folder. Choose another --out, or remove it.")
+
+
 @contextmanager
 def new_folder(target: Path) -> Iterator[Path]:
     """A folder to fill, which takes the name `target` only once it is whole."""
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        raise UsageError(f"{target} exists and is not an empty folder. Choose another --out, or remove it.")
+    check_vacant(target)
     target = target.resolve()
-    partial = _partial_beside(target)
+    partial = partial_beside(target)
     partial.mkdir()
     try:
         yield partial
@@ -64,7 +69,7 @@ def new_folder(target: Path) -> Iterator[Path]:
 
 def remove_folder(folder: Path) -> None:
     """Renamed first, so that half a folder is never seen under the old name."""
-    shutil.rmtree(folder.rename(_partial_beside(folder)))
+    shutil.rmtree(folder.rename(partial_beside(folder)))
 
 
 def digest(content: Any) -> str:
@@ -81,16 +86,21 @@ def describe_files(paths: Iterable[Path]) -> dict[str, Any]:
     return {path.name: {"bytes": path.stat().st_size, "sha256": _checksum(path)} for path in sorted(paths)}
 
 
-def find_damage(folder: Path, described: dict[str, Any], *, read: bool) -> str | None:
-    """What is wrong with the first file that is not as described. Without `read`, only sizes are compared."""
+def find_damage(folder: Path, described: dict[str, Any], most_bytes: float = math.inf) -> str | None:
+    """What is wrong with a file that is not as described. Up to `most_bytes` are read, the newest files first."""
+    changed = {}
     for name, expected in described.items():
         path = folder / name
         if not path.is_file():
             return f"{path} is missing"
-        if path.stat().st_size != expected["bytes"]:
-            return f"{path} has {path.stat().st_size} bytes instead of {expected['bytes']}"
-        if read and _checksum(path) != expected["sha256"]:
-            return f"{path} does not match its checksum"
+        if (status := path.stat()).st_size != expected["bytes"]:
+            return f"{path} has {status.st_size} bytes instead of {expected['bytes']}"
+        changed[name] = status.st_mtime_ns
+    for name in sorted(changed, key=changed.__getitem__, reverse=True):
+        if described[name]["bytes"] <= most_bytes:
+            most_bytes -= described[name]["bytes"]
+            if _checksum(folder / name) != described[name]["sha256"]:
+                return f"{folder / name} does not match its checksum"
     return None
 
 

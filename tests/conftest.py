@@ -26,6 +26,15 @@ def tokenizer_folder():
         yield folder
 
 
+@pytest.fixture
+def prepare(tmp_path, tokenizer_folder):
+    def call(*inputs, **options):
+        out = tmp_path / f"corpus{len(list(tmp_path.glob('corpus*')))}"
+        return megastyle.prepare(inputs, out, tokenizer=tokenizer_folder, **options)
+
+    return call
+
+
 @pytest.fixture(scope="session")
 def corpus(tmp_path_factory, tokenizer_folder):
     """Paragraphs of 12 to 48 tokens, so that the batches of `tiny` are uneven."""

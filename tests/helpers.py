@@ -10,6 +10,7 @@ import torch
 
 from megastyle.checkpoint.run import Run
 from megastyle.cli.main import main
+from megastyle.demo.corpus import TEXTS
 from megastyle.parallel.launcher import free_port
 from megastyle.parallel.mesh import Mesh
 
@@ -79,6 +80,29 @@ def read_lines(path):
 def write_lines(path, records):
     path.write_text("".join(json.dumps(record) + "\n" for record in records))
     return path
+
+
+DOCUMENTS = {style: [line["text"] for line in read_lines(TEXTS / f"{style}.jsonl")] for style in ("legal", "verse")}
+RECORDS = [{"style": style, "text": text} for style, texts in DOCUMENTS.items() for text in texts]
+
+
+def write_folders(root, documents=DOCUMENTS, encode=str.encode):
+    for style, texts in documents.items():
+        (root / style).mkdir(parents=True)
+        for number, text in enumerate(texts):
+            (root / style / f"{number:02d}.txt").write_bytes(encode(text))
+    return root
+
+
+def texts_of(corpus, split):
+    """Each style's documents, put together again from their paragraphs."""
+    return {
+        corpus.styles[style]: [
+            corpus.tokenizer.decode([t for n in range(len(own.span(d))) for t in corpus.paragraph(shard, row + n)[0]])
+            for d, (shard, row) in enumerate(zip(own.shards, own.rows, strict=True))
+        ]
+        for style, own in corpus.documents(split).items()
+    }
 
 
 def metrics(run, stage=None):

@@ -42,11 +42,15 @@ def test_it_counts_the_training_split_alone(frozen_run, corpus):
 def test_a_strange_reference_gets_guidance_and_its_own_words_instead_of_a_code():
     codes = torch.tensor([[7.0, 1, 0], [7, 0, 0], [7, 0, 0]])
     references, prompts = [[1], [3], []], [[0]] * 3
-    steering, aids = plan_aids(codes, lambda own: Steering(own), two_styles(), references, prompts, torch.ones(4), 2)
+
+    def steer(own):
+        return Steering(own, logits=two_styles()(own[:, 1:]))
+
+    steering, aids = plan_aids(codes, steer, two_styles(), references, prompts, torch.ones(4), 2)
     assert steering.bias[:, 0].tolist() == [7, 0, 7]
     assert aids.strengths[:, 0].tolist() == pytest.approx([0.2, 2, 2])
     assert steering.logits[1].argmax() == 3
-    unused, used = (aids(steering.logits, None, torch.full((3, uses), 3))[1, 3] for uses in (0, 2))
+    unused, used = (aids(steering.logits.clone(), None, torch.full((3, uses), 3))[1, 3] for uses in (0, 2))
     assert 0 < used < unused / 4
 
 

@@ -8,45 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import megastyle
-from megastyle.data import prepare as prepare_module
-from megastyle.data import text_files
+from megastyle.data import input_files
+from megastyle.data import shards as shards_module
 from megastyle.data.corpus import Corpus
 from megastyle.data.paragraphs import cut_paragraphs, tokenize
 from megastyle.data.tokenizer import Tokenizer
 from megastyle.demo.corpus import TEXTS
 from megastyle.errors import UsageError
-from tests.helpers import cli, read_lines, write_lines
-
-DOCUMENTS = {style: [line["text"] for line in read_lines(TEXTS / f"{style}.jsonl")] for style in ("legal", "verse")}
-RECORDS = [{"style": style, "text": text} for style, texts in DOCUMENTS.items() for text in texts]
-
-
-@pytest.fixture
-def prepare(tmp_path, tokenizer_folder):
-    def call(*inputs, **options):
-        out = tmp_path / f"corpus{len(list(tmp_path.glob('corpus*')))}"
-        return megastyle.prepare(inputs, out, tokenizer=tokenizer_folder, **options)
-
-    return call
-
-
-def write_folders(root, documents=DOCUMENTS, encode=str.encode):
-    for style, texts in documents.items():
-        (root / style).mkdir(parents=True)
-        for number, text in enumerate(texts):
-            (root / style / f"{number:02d}.txt").write_bytes(encode(text))
-    return root
-
-
-def texts_of(corpus, split):
-    """Each style's documents, put together again from their paragraphs."""
-    return {
-        corpus.styles[style]: [
-            corpus.tokenizer.decode([t for n in range(len(own.span(d))) for t in corpus.paragraph(shard, row + n)[0]])
-            for d, (shard, row) in enumerate(zip(own.shards, own.rows, strict=True))
-        ]
-        for style, own in corpus.documents(split).items()
-    }
+from tests.helpers import DOCUMENTS, RECORDS, cli, texts_of, write_folders, write_lines
 
 
 def cut(text, limit, tokenizer):
@@ -54,7 +23,7 @@ def cut(text, limit, tokenizer):
 
 
 def test_every_document_is_whole_and_in_one_split(tmp_path, prepare, monkeypatch):
-    monkeypatch.setattr(prepare_module, "SHARD_TOKENS", 2000)
+    monkeypatch.setattr(shards_module, "SHARD_TOKENS", 2000)
     corpus = prepare(write_folders(tmp_path / "texts"), max_tokens=64)
     splits = [texts_of(corpus, split) for split in ("train", "validation", "test")]
     for style, texts in DOCUMENTS.items():
@@ -142,7 +111,7 @@ def test_what_is_left_out_is_counted(tmp_path, capsys, tokenizer_folder):
     ],
 )
 def test_bad_input_is_named_and_leaves_nothing(tmp_path, prepare, files, message, monkeypatch):
-    monkeypatch.setattr(text_files, "MAX_RECORD_CHARACTERS", 1000)
+    monkeypatch.setattr(input_files, "MAX_RECORD_CHARACTERS", 1000)
     for name, content in files.items():
         (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "in" / name).write_bytes(content)

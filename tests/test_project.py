@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from megastyle.cli.main import COMMANDS
 from tests.helpers import ROOT, execute
 
 LAYERS = ["errors", "files", "hub", "terminal", "config", "hardware", "parallel", "kernels", "models", "data"]
@@ -30,9 +31,7 @@ def test_each_layer_imports_only_from_those_before_it():
             assert first != "deepspeed" or path == package / "training" / "engine.py"
 
 
-@pytest.mark.parametrize(
-    "command", [[], ["demo"], ["prepare"], ["train"], ["generate"], ["export"], ["evaluate"], ["study"]]
-)
+@pytest.mark.parametrize("command", [[], *([name] for name in COMMANDS)])
 def test_help_imports_no_heavy_library(command):
     done = execute(sys.executable, "-X", "importtime", "-m", "megastyle", *command, "--help")
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}

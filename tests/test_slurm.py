@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shlex
 import shutil
 import socket
 import tempfile
@@ -13,6 +14,7 @@ from megastyle.checkpoint.run import Run
 from megastyle.parallel.launcher import free_port
 from megastyle.parallel.mesh import Mesh
 from tests.helpers import BRIEF, execute, metrics, start, wait_until, words
+from tests.test_prepare_together import check_shared_work, command
 from tests.test_study import write_study
 
 DAEMONS = {name: shutil.which(name, path=f"{os.defpath}:/usr/sbin") for name in ("munged", "slurmctld", "slurmd")}
@@ -53,7 +55,7 @@ def slurm():
         key.chmod(0o600)
         files = [f"--{kind}-file={home}/munge.{kind}" for kind in ("key", "pid", "seed")]
 
-        def command(*arguments, status=0):
+        def run(*arguments, status=0):
             return execute(*arguments, env={"SLURM_CONF": str(config)}, status=status).stdout.strip()
 
         daemons = [
@@ -64,10 +66,10 @@ def slurm():
             daemons += [
                 start(DAEMONS[each], "-D", "-f", config, log=home / f"{each}.log") for each in ("slurmctld", "slurmd")
             ]
-            wait_until(lambda: command("sinfo", "--noheader", "--format=%T", status=None) == "idle", 60)
-            yield command
-            command("scancel", "--partition=main")
-            wait_until(lambda: not command("squeue", "--noheader"), 60)
+            wait_until(lambda: run("sinfo", "--noheader", "--format=%T", status=None) == "idle", 60)
+            yield run
+            run("scancel", "--partition=main")
+            wait_until(lambda: not run("squeue", "--noheader"), 60)
         finally:
             for daemon in reversed(daemons):
                 daemon.terminate()
@@ -115,3 +117,11 @@ def test_a_study_runs_as_a_chain_of_arrays(slurm, corpus, judged, tmp_path):
     wait_until(lambda: not slurm("squeue", "--noheader"), 240)
     assert (out / "report" / "report.html").is_file(), (tmp_path / "log").read_text()
     assert Run(out / "runs" / "a", Mesh()).settings.model.injection == "A"
+
+
+def test_an_array_prepares_one_corpus(slurm, corpus, tokenizer_folder, tmp_path):
+    line = shlex.join(map(str, ["env", "PART_SECONDS=0.2", *command(tmp_path, tokenizer_folder)]))
+    slurm("sbatch", "--array=1-3", f"--output={tmp_path}/log%a", "--wrap", line)
+    wait_until(lambda: not slurm("squeue", "--noheader"))
+    assert all("holds 5 styles" in (tmp_path / f"log{task}").read_text() for task in (1, 2, 3))
+    check_shared_work(tmp_path, corpus, 3)

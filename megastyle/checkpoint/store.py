@@ -143,4 +143,4 @@ def _damage(folder: Path, with_optimizer: bool) -> str | None:
         checkpoint = Checkpoint.open(folder)
     except DamagedManifest:
         return f"{folder / 'checkpoint.json'} is missing or altered"
-    return find_damage(folder, checkpoint.files if with_optimizer else checkpoint.files_of(WEIGHTS), read=True)
+    return find_damage(folder, checkpoint.files if with_optimizer else checkpoint.files_of(WEIGHTS))

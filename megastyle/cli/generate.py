@@ -15,7 +15,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("run", help="a run, an export, or a Hugging Face GPT-2")
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("--context", metavar="TEXT", help="the text to continue")
-    source.add_argument("--input", type=Path, metavar="JSONL", help="requests, each with id, context and reference")
+    source.add_argument(
+        "--input",
+        type=Path,
+        metavar="FILE",
+        help="JSON Lines, JSON, CSV or Parquet of requests with id, context and reference",
+    )
     add_reference_options(parser, "examples of the style; with --input, for the requests that have none")
     add("--out", type=Path, metavar="JSONL", help="for the answers to --input (default: standard output)")
     add("--max-new-tokens", type=int, metavar="N", help="(default: %(default)s)")
@@ -39,11 +44,11 @@ def add_reference_options(parser: ArgumentParser, meaning: str) -> None:
 
 
 def read_references(arguments: Namespace) -> list[str]:
-    from megastyle.data.text_files import read_text
+    from megastyle.data.input_files import InputFile
 
     if arguments.style and arguments.reference:
         raise UsageError("Give either --style or --reference.")
-    texts = [read_text(path, arguments.encoding) for path in arguments.reference]
+    texts = [InputFile(path, arguments.encoding).read() for path in arguments.reference]
     for path, text in zip(arguments.reference, texts, strict=True):
         if not text.strip():
             raise UsageError(f"The reference {path} is empty. Give a file with an example of the style.")

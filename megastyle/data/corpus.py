@@ -1,5 +1,6 @@
 """A prepared corpus, read through memory maps. docs/formats.md describes its files."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -14,7 +15,7 @@ from megastyle.files import digest, find_damage, read_manifest
 
 CORPUS_VERSION = 1
 INDEX = "index.arrow"
-_MAPPED_SHARDS = 4096
+_MAPPED_SHARDS = 2**15  # Half of the mappings that Linux allows a process.
 _CHECKSUM_BYTES = 2**30  # Reading a larger corpus through would delay the start of every job.
 
 
@@ -41,11 +42,11 @@ class Documents:
 
 
 class Corpus:
-    def __init__(self, folder: Path):
+    def __init__(self, folder: Path, check_all: bool = False):
         self.folder = folder
         self.manifest = read_manifest(folder, "corpus", CORPUS_VERSION)
         files = self.manifest["files"]
-        if damage := find_damage(folder, files, read=sum(file["bytes"] for file in files.values()) <= _CHECKSUM_BYTES):
+        if damage := find_damage(folder, files, math.inf if check_all else _CHECKSUM_BYTES):
             raise UsageError(f"The corpus is damaged: {damage}. Restore it, or run prepare again.")
         self.styles: list[str] = self.manifest["styles"]
         self.max_tokens: int = self.manifest["max_tokens"]
@@ -75,8 +76,8 @@ class Corpus:
 
     def paragraph(self, shard: int, row: int) -> tuple[np.ndarray, np.ndarray]:
         """Its tokens, and where its later sentences begin."""
-        tokens, sentences = (values[offsets[row] : offsets[row + 1]] for offsets, values in self._shard(shard))
-        return tokens, sentences
+        (token_ends, tokens), (sentence_ends, sentences) = self._shard(shard)
+        return tokens[token_ends[row] : token_ends[row + 1]], sentences[sentence_ends[row] : sentence_ends[row + 1]]
 
     def text(self, documents: Documents, document: int, most: int) -> str:
         """A document's first `most` paragraphs."""
@@ -84,11 +85,14 @@ class Corpus:
         rows = range(first, first + min(most, len(documents.span(document))))
         return self.tokenizer.decode(np.concatenate([self.paragraph(shard, row)[0] for row in rows]).tolist())
 
-    def count_tokens(self, documents: Documents, vocabulary: int, most: int) -> np.ndarray:
-        """In up to `most` paragraphs, taken at even steps."""
+    def sample(self, documents: Documents, most: int) -> list[np.ndarray]:
+        """The tokens of up to `most` paragraphs, taken at even steps."""
         numbers = np.arange(0, documents.ends[-1], -(-documents.ends[-1] // most))
-        tokens = [self.paragraph(*documents.locate(int(number))[1:])[0] for number in numbers]
-        return np.bincount(np.concatenate(tokens), minlength=vocabulary)
+        owners = documents.ends.searchsorted(numbers, side="right")
+        rows = documents.rows[owners] + numbers - np.where(owners, documents.ends[owners - 1], 0)
+        return [
+            self.paragraph(*place)[0] for place in zip(documents.shards[owners].tolist(), rows.tolist(), strict=True)
+        ]
 
     def _map_shard(self, number: int) -> list[tuple[np.ndarray, np.ndarray]]:
         table = _map(self.folder / shard_name(number))

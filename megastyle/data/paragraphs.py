@@ -5,6 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import Any
 
 from megastyle.data.tokenizer import Tokenizer
 
@@ -13,6 +14,7 @@ _BOUNDARY = re.compile(
     r"""[.!?…](?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|Jr|vs)\.)(?<!\bMrs\.)["'”’)\]]*+\s++(?![a-z])"""  # noqa: RUF001
     r"|[。！？]++[」』”]*+\s*+|\n\s*+"  # noqa: RUF001
 )
+_PIECES_AT_ONCE = 128
 _PIECE_CHARACTERS = 8000  # Tokenized in parallel, and short, because finding a character's token is a linear search.
 
 
@@ -28,7 +30,7 @@ class Tokenized:
 def tokenize(texts: Sequence[str], tokenizer: Tokenizer) -> Iterator[Tokenized]:
     edges = [_piece_edges(text) for text in texts]
     pieces = [text[start:end] for text, own in zip(texts, edges, strict=True) for start, end in pairwise(own)]
-    encodings = iter(tokenizer.backend.encode_batch(pieces, add_special_tokens=False))
+    encodings = _encode(pieces, tokenizer)
     for text, own in zip(texts, edges, strict=True):
         document = Tokenized()
         boundaries = _BOUNDARY.finditer(text)
@@ -62,6 +64,12 @@ def cut_paragraphs(document: Tokenized, limit: int, tokenizer: Tokenizer) -> Ite
         inside = document.sentences[bisect_right(document.sentences, start) : bisect_left(document.sentences, end)]
         yield document.tokens[start:end], [sentence - start for sentence in inside]
         start = end
+
+
+def _encode(pieces: list[str], tokenizer: Tokenizer) -> Iterator[Any]:
+    """A few at a time, because an encoding takes a hundred bytes for each token."""
+    for start in range(0, len(pieces), _PIECES_AT_ONCE):
+        yield from tokenizer.backend.encode_batch(pieces[start : start + _PIECES_AT_ONCE], add_special_tokens=False)
 
 
 def _piece_edges(text: str) -> list[int]:

@@ -1,27 +1,66 @@
-"""Writes a corpus: shards as the documents stream by, then an index that assigns them to splits."""
+"""`prepare`: finds the sources, tokenizes them in parts, and joins the parts into a corpus."""
 
-import hashlib
-from array import array
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from megastyle.data.corpus import CORPUS_VERSION, INDEX, Corpus, shard_name
-from megastyle.data.holdout import DOCUMENT, SPLITS, split_documents
-from megastyle.data.paragraphs import cut_paragraphs, tokenize
-from megastyle.data.sources import Document, Sources
+from megastyle.config.datasets import Holdout, Source, load_dataset
+from megastyle.data.bundles import PART_CHARACTERS, PartMaker, bundle_files, has_costly_parts
+from megastyle.data.corpus import CORPUS_VERSION, Corpus
+from megastyle.data.documents import Document, Feed, Skipped
+from megastyle.data.holdout import split_styles
+from megastyle.data.own_files import OwnFiles
+from megastyle.data.parts import PartWriter, count_tokens, read_part
+from megastyle.data.releases import find_releases
+from megastyle.data.shards import ShardWriter, write_index
 from megastyle.data.tokenizer import GPT2_TOKENIZER, Tokenizer
+from megastyle.data.topics import Topics
 from megastyle.data.vocabulary import DEFAULT_SIZE, SENTENCEPIECE, SIZES, learn_tokenizer
+from megastyle.data.workspace import Workspace, join_workspace
 from megastyle.errors import UsageError
-from megastyle.files import describe_files, new_folder, write_manifest
+from megastyle.files import PARTIAL, check_vacant, describe_files, digest, new_folder, read_manifest, write_manifest
 
-SHARD_TOKENS = 2**24
-_BATCH_CHARACTERS = 2_000_000
 _PARAGRAPH_LIMITS = range(16, 2**16)
+CORES_OF_A_PROCESS = 4  # The Python between the tokenizer's calls cannot feed more.
+_METHOD = 1  # Raise it when parts would come out otherwise, so that none of an earlier release is resumed.
+
+
+@dataclass(frozen=True)
+class Options:
+    inputs: list[str]
+    out: str
+    text_field: str
+    style_field: str
+    group_field: str | None
+    dataset: str | None
+    without: list[str]
+    tokenizer: str
+    vocabulary: int | None
+    max_tokens: int
+    encoding: str
+    keep_lines: bool
+    skip_bad_records: bool
+
+    def __post_init__(self) -> None:
+        if self.max_tokens not in _PARAGRAPH_LIMITS:
+            raise UsageError(f"max-tokens is {self.max_tokens}; it must be from 16 to {_PARAGRAPH_LIMITS[-1]}.")
+        if self.vocabulary is not None and self.tokenizer != SENTENCEPIECE:
+            raise UsageError(f"{self.tokenizer} has its own vocabulary. To learn one, add --tokenizer {SENTENCEPIECE}.")
+        if self.vocabulary is not None and self.vocabulary not in SIZES:
+            raise UsageError(f"vocabulary is {self.vocabulary}; it must be from {SIZES[0]} to {SIZES[-1]}.")
+        if self.dataset and (self.text_field, self.style_field, self.group_field) != ("text", "style", None):
+            raise UsageError("A data set's recipe names its own fields. Drop --dataset, or the options for fields.")
+        if not self.dataset and (self.without or not self.inputs):
+            raise UsageError("Name the files or folders to read. --without goes only with a --dataset.")
 
 
 def prepare(
@@ -30,137 +69,169 @@ def prepare(
     *,
     text_field: str = "text",
     style_field: str = "style",
+    group_field: str | None = None,
+    dataset: str | Path | None = None,
+    without: Sequence[str] = (),
     tokenizer: str = GPT2_TOKENIZER,
     vocabulary: int | None = None,
     max_tokens: int = 512,
     encoding: str = "utf-8",
+    keep_lines: bool = False,
+    skip_bad_records: bool = False,
     on_progress: Callable[[int], object] = lambda tokens: None,
 ) -> Corpus:
-    """Turns folders of texts and JSON Lines files into a corpus in the new folder `out`."""
-    if max_tokens not in _PARAGRAPH_LIMITS:
-        raise UsageError(f"max-tokens is {max_tokens}; it must be from 16 to {_PARAGRAPH_LIMITS[-1]}.")
-    paths = [Path(inputs)] if isinstance(inputs, str | Path) else [Path(path) for path in inputs]
-    with new_folder(Path(out)) as folder:
-        sources = Sources(paths, text_field, style_field, encoding)
-        writer = _ShardWriter(folder, _choose_tokenizer(str(tokenizer), vocabulary, sources), max_tokens)
-        writer.tokenizer.save(folder)
-        for batch in _batches(_without_repeats(sources)):
-            for document in writer.add(batch):
-                sources.skipped.add("texts of fewer than two tokens", document.origin)
-            on_progress(writer.tokens.total())
-        writer.flush()
-        documents = {style: np.frombuffer(writer.documents[style], DOCUMENT) for style in sources.styles}
-        _check_styles(documents, writer.tokens, max_tokens)
-        summary = {
-            "styles": sources.styles,
-            "tokenizer": Path(tokenizer).name if Path(tokenizer).is_dir() else str(tokenizer),
-            "max_tokens": max_tokens,
-            "tokens": writer.tokens,
-            "skipped": {
-                reason: {"count": count, "first": sources.skipped.examples[reason]}
-                for reason, count in sources.skipped.counts.items()
-            },
-            "splits": _write_index(folder, documents),
-        }
-        write_manifest(folder, "corpus", CORPUS_VERSION, {**summary, "files": describe_files(folder.iterdir())})
+    """Turns files and folders of texts into a corpus in `out`. The same call resumes, or helps one that is running."""
+    options = Options(
+        inputs=[str(inputs)] if isinstance(inputs, str | Path) else list(map(str, inputs)),
+        out=str(out),
+        text_field=text_field,
+        style_field=style_field,
+        group_field=group_field,
+        dataset=str(dataset) if dataset else None,
+        without=list(without),
+        tokenizer=str(tokenizer),
+        vocabulary=vocabulary,
+        max_tokens=max_tokens,
+        encoding=encoding,
+        keep_lines=keep_lines,
+        skip_bad_records=skip_bad_records,
+    )
+    _Preparation(options).run(on_progress)
     return Corpus(Path(out))
 
 
-def _choose_tokenizer(name: str, vocabulary: int | None, sources: Sources) -> Tokenizer:
-    if name != SENTENCEPIECE:
-        if vocabulary is not None:
-            raise UsageError(f"{name} has its own vocabulary. To learn one, add --tokenizer {SENTENCEPIECE}.")
-        return Tokenizer.from_pretrained(name)
-    if (size := DEFAULT_SIZE if vocabulary is None else vocabulary) not in SIZES:
-        raise UsageError(f"vocabulary is {size}; it must be from {SIZES[0]} to {SIZES[-1]}.")
-    return learn_tokenizer((document.text for document in sources.documents()), size)
-
-
-def _content_hash(text: str) -> int:
-    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8])
-
-
-def _without_repeats(sources: Sources) -> Iterator[Document]:
-    """A repeated text could land in two splits, or serve as its own reference."""
-    seen: set[int] = set()
-    for document in sources.documents():
-        content = _content_hash(document.text)
-        if document.text and content in seen:
-            sources.skipped.add("exact repeats of an earlier text", document.origin)
+class _Preparation:
+    def __init__(self, options: Options):
+        self.options, self.out, self.skipped = options, Path(options.out), Skipped()
+        inputs = list(map(Path, options.inputs))
+        if options.dataset:
+            dataset = load_dataset(options.dataset)
+            self.feeds = find_releases(dataset, inputs, options.without, options.encoding)
+            self.holdout, self.style_folders = dataset.holdout, []
         else:
-            seen.add(content)
-            yield document
+            fields = {name: getattr(options, name) for name in ("style_field", "group_field", "skip_bad_records")}
+            own = OwnFiles(inputs, Source(text=(options.text_field,), **fields), options.encoding, self.skipped)
+            self.feeds, self.holdout, self.style_folders = own.feeds(), Holdout(), own.style_folders
+        # What is learned from all the sources must be learned again when one of them changes.
+        learns = options.tokenizer == SENTENCEPIECE or any(feed.source.classify for feed in self.feeds)
+        settings = [
+            _METHOD,
+            options.tokenizer,
+            options.vocabulary,
+            options.max_tokens,
+            options.encoding,
+            options.keep_lines,
+        ]
+        names = [bundle.name for feed in self.feeds for bundle in bundle_files(feed, settings)]
+        self.identity = digest([names, self.holdout.model_dump()])
+        self.shared_settings = digest([settings, learns and names])
+        self.bundles = [bundle for feed in self.feeds for bundle in bundle_files(feed, self.shared_settings)]
 
+    def run(self, on_progress: Callable[[int], object]) -> None:
+        if self._is_finished():
+            return
+        tokens = 0
 
-def _batches(documents: Iterable[Document]) -> Iterator[list[Document]]:
-    batch, size = [], 0
-    for document in documents:
-        batch.append(document)
-        size += len(document.text)
-        if size >= _BATCH_CHARACTERS:
-            yield batch
-            batch, size = [], 0
-    yield batch
+        def on_part(path: Path) -> None:
+            nonlocal tokens
+            on_progress(tokens := tokens + int(count_tokens(read_part(path)[0]).sum()))
 
+        finished = self.out / "corpus.json"
+        with join_workspace(self.out, lambda folder: not finished.exists() and has_costly_parts(folder)) as workspace:
+            if self._is_finished():
+                return
+            writer = self._part_writer(workspace)
+            with self._helpers():
+                parts = PartMaker(workspace, writer, on_part).make(self.bundles)
+            with workspace.lock("join", wait=True):
+                if not self._is_finished():
+                    self._join(parts, writer.tokenizer)
 
-class _ListColumn:
-    def __init__(self, typecode: str):
-        self.values, self.offsets = array(typecode), array("i", [0])
+    def help(self) -> None:
+        """Makes parts, and leaves the rest to the process that started this one."""
+        with join_workspace(self.out, lambda folder: True) as workspace:
+            PartMaker(workspace, self._part_writer(workspace), lambda path: None).make(self.bundles)
 
-    def append(self, row: list[int]) -> None:
-        self.values.fromlist(row)
-        self.offsets.append(len(self.values))
+    def _is_finished(self) -> bool:
+        """The tasks of a SLURM array may start after the others are done."""
+        try:
+            check_vacant(self.out)
+        except UsageError:
+            is_corpus = (self.out / "corpus.json").is_file()
+            if not (is_corpus and read_manifest(self.out, "corpus", CORPUS_VERSION).get("inputs") == self.identity):
+                raise
+            return True
+        return False
 
-    def to_arrow(self) -> pa.Array:
-        return pa.ListArray.from_arrays(np.asarray(self.offsets), np.asarray(self.values))
+    def _part_writer(self, workspace: Workspace) -> PartWriter:
+        options, topics = self.options, None
 
+        def make_tokenizer(folder: Path) -> None:
+            if options.tokenizer == SENTENCEPIECE:
+                texts = (document.text for document in self._documents(self.feeds))
+                learn_tokenizer(texts, options.vocabulary or DEFAULT_SIZE).save(folder)
+            else:
+                Tokenizer.from_pretrained(options.tokenizer).save(folder)
 
-class _ShardWriter:
-    def __init__(self, folder: Path, tokenizer: Tokenizer, max_tokens: int):
-        self.folder, self.tokenizer, self.max_tokens = folder, tokenizer, max_tokens
-        self.documents: dict[str, bytearray] = defaultdict(bytearray)
-        self.tokens: Counter[str] = Counter()
-        self._shard = self._document = 0
-        self._start_shard()
+        def make_topics(folder: Path) -> None:
+            ruled = [feed for feed in self.feeds if feed.source.classify and feed.source.rules]
+            Topics.fit(self._documents(ruled), tokenizer).save(folder)
 
-    def add(self, batch: list[Document]) -> list[Document]:
-        """Returns the documents that are too short to hold a context and a continuation."""
-        too_short = []
-        for document, tokenized in zip(batch, tokenize([each.text for each in batch], self.tokenizer), strict=True):
-            if len(tokenized.tokens) < 2:
-                too_short.append(document)
-                continue
-            first = len(self._styles)
-            for tokens, sentences in cut_paragraphs(tokenized, self.max_tokens, self.tokenizer):
-                self._numbers.append(self._document)
-                self._styles.append(document.style)
-                self._tokens.append(tokens)
-                self._sentences.append(sentences)
-            entry = _content_hash(document.text), self._shard, first, len(self._styles) - first
-            self.documents[document.style] += np.array(entry, DOCUMENT).tobytes()
-            self.tokens[document.style] += len(tokenized.tokens)
-            self._document += 1
-            if len(self._tokens.values) >= SHARD_TOKENS:
-                self.flush()
-        return too_short
+        tokenizer = Tokenizer(workspace.once(f"tokenizer-{self.shared_settings}", make_tokenizer))
+        if any(feed.source.classify for feed in self.feeds):
+            topics = Topics.load(workspace.once(f"topics-{self.shared_settings}", make_topics))
+        return PartWriter(tokenizer, options.max_tokens, options.keep_lines, topics)
 
-    def flush(self) -> None:
-        if self._styles:
-            columns = {
-                "document": pa.array(self._numbers, pa.int64()),
-                "style": pa.array(self._styles).dictionary_encode(),
-                "tokens": self._tokens.to_arrow(),
-                "sentences": self._sentences.to_arrow(),
+    def _documents(self, feeds: Sequence[Feed]) -> Iterator[Document]:
+        for feed in feeds:
+            yield from feed.documents(feed.entries(feed.files), Skipped(), self.options.keep_lines)
+
+    @contextmanager
+    def _helpers(self) -> Iterator[None]:
+        """More processes for a host with many cores. They keep quiet: this one meets any error that they do."""
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        processes = min(-(-cores // CORES_OF_A_PROCESS), sum(each.size for each in self.bundles) // PART_CHARACTERS)
+        command, environment = (
+            [sys.executable, "-m", __name__],
+            os.environ | {"RAYON_NUM_THREADS": str(CORES_OF_A_PROCESS)},
+        )
+        helpers = []
+        try:
+            for _ in range(processes - 1):
+                helpers.append(
+                    subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, env=environment)
+                )
+                assert helpers[-1].stdin
+                with helpers[-1].stdin as pipe:
+                    pipe.write(json.dumps(asdict(self.options)).encode())
+            yield
+        finally:
+            for helper in helpers:
+                helper.kill()
+                helper.wait()
+
+    def _join(self, parts: Sequence[Path], tokenizer: Tokenizer) -> None:
+        options, out = self.options, self.out.resolve()
+        for left_by_a_crash in out.parent.iterdir():
+            if left_by_a_crash.name.rsplit(".", 2)[::2] == [f".{out.name}", PARTIAL[1:]]:
+                shutil.rmtree(left_by_a_crash, ignore_errors=True)
+        with new_folder(self.out) as folder:
+            shards = ShardWriter(folder, self.style_folders, self.skipped)
+            documents = shards.write(parts)
+            _check_styles(documents, shards.tokens, options.max_tokens)
+            tokenizer.save(folder)
+            manifest = {
+                "styles": list(documents),
+                "tokenizer": Path(options.tokenizer).name if Path(options.tokenizer).is_dir() else options.tokenizer,
+                "max_tokens": options.max_tokens,
+                "tokens": shards.tokens,
+                "inputs": self.identity,
+                "skipped": self.skipped.describe(),
+                "splits": write_index(folder, split_styles(documents, self.holdout)),
+                "files": describe_files(path for path in folder.iterdir() if path.name not in shards.files)
+                | shards.files,
             }
-            _write_arrow(self.folder / shard_name(self._shard), columns)
-            self._shard += 1
-            self._start_shard()
-
-    def _start_shard(self) -> None:
-        self._numbers: list[int] = []
-        self._styles: list[str] = []
-        self._tokens = _ListColumn("H" if self.tokenizer.size <= 2**16 else "I")
-        self._sentences = _ListColumn("H")
+            write_manifest(folder, "corpus", CORPUS_VERSION, manifest)
 
 
 def _check_styles(documents: dict[str, np.ndarray], tokens: Counter[str], max_tokens: int) -> None:
@@ -181,24 +252,5 @@ def _check_styles(documents: dict[str, np.ndarray], tokens: Counter[str], max_to
             )
 
 
-def _write_index(folder: Path, documents: dict[str, np.ndarray]) -> dict[str, Any]:
-    parts: list[np.ndarray] = []
-    splits: dict[str, Any] = {split: {} for split in SPLITS}
-    first = 0
-    for style, own in documents.items():
-        for split, part in split_documents(own).items():
-            if len(part):
-                paragraphs = int(part["paragraphs"].sum())
-                splits[split][style] = {"first": first, "documents": len(part), "paragraphs": paragraphs}
-                parts.append(part)
-                first += len(part)
-    columns = {name: np.concatenate([part[name] for part in parts]) for name in ("shard", "row")}
-    columns["end"] = np.concatenate([part["paragraphs"].cumsum(dtype=np.int64) for part in parts])
-    _write_arrow(folder / INDEX, columns)
-    return splits
-
-
-def _write_arrow(path: Path, columns: dict[str, Any]) -> None:
-    table = pa.record_batch(columns)
-    with pa.ipc.new_file(path, table.schema) as writer:
-        writer.write_batch(table)
+if __name__ == "__main__":
+    _Preparation(Options(**json.load(sys.stdin))).help()

@@ -92,7 +92,9 @@ class PairSampler:
     def __init__(self, corpus: Corpus, split: str, settings: Data, batch_size: int, seed: Sequence[int]):
         self.corpus, self.settings, self.batch_size, self.seed = corpus, settings, batch_size, tuple(seed)
         chosen = corpus.style_numbers(settings.styles)
-        self.documents = {style: own for style, own in corpus.documents(split).items() if style in chosen}
+        # A held-out group may bring a single document of some style along, and that makes no pair.
+        found = corpus.documents(split).items()
+        self.documents = {style: own for style, own in found if style in chosen and len(own.ends) > 1}
         self._style_pairs = lru_cache(2)(self._draw_style_pairs)
 
     def batch(self, step: int, rows: range, device: torch.device) -> Batch:
@@ -100,12 +102,12 @@ class PairSampler:
         references = {row ^ flip for row in rows for flip in (1, 2)}
         wanted = [*rows, *sorted(references.difference(rows))]
         first_group = step * -(-self.batch_size // GROUP)
-        groups = {number: self._group(first_group + number) for number in sorted({row // GROUP for row in rows})}
+        groups = {number: self.group(first_group + number) for number in sorted({row // GROUP for row in rows})}
         place = {row: index for index, row in enumerate(wanted)}
         paragraphs = [groups[row // GROUP][row % GROUP] for row in wanted]
         return Batch.pack(paragraphs, [place[row ^ 1] for row in rows], [place[row ^ 2] for row in rows], device)
 
-    def _group(self, number: int) -> list[Paragraph]:
+    def group(self, number: int) -> list[Paragraph]:
         cycle, turn = divmod(number, len(self.documents))
         random = np.random.default_rng([*self.seed, 0, number])
         return [paragraph for style in self._style_pairs(cycle)[turn] for paragraph in self._pair(style, random)]

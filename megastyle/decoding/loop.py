@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from megastyle.config.decoding import Decoding
 from megastyle.decoding.cache import KeyValueCache
@@ -37,14 +38,20 @@ def decode(
     sequences = [prompt.tokens for prompt in prompts]
     styled = steering is not UNSTEERED or any(len(prompt.tokens) > len(prompt.context) for prompt in prompts)
     word_bias, steering = steering.logits, replace(steering, logits=None)
-    if strength := choose_strength(options.strength, options.code_only) * styled:
+    strength = choose_strength(options.strength, options.code_only) * styled
+    guided = aids.strengths.nonzero()[:, 0] if aids else torch.arange(count if strength else 0, device=device)
+    if len(guided):
         # Guidance compares with the bare context and no code. Both share a pass, and so one reading of the weights.
-        sequences += [prompt.context for prompt in prompts]
-        steering = steering.map(lambda rows: torch.cat([rows, torch.zeros_like(rows)]))
+        sequences += [prompts[row].context for row in guided.tolist()]
+        steering = steering.map(lambda rows: torch.cat([rows, torch.zeros_like(rows[guided])]))
     ids, packing = Packing.pack(sequences, device)
     cache = KeyValueCache(packing if steering.prefix is None else packing.prefixed, options.max_new_tokens)
     features = decoder.trunk(ids, packing, steering, cache)[packing.bounds[1:] - 1]
     steering = replace(steering, prefix=None)  # The cache holds it now.
+
+    def bare(tokens: Tensor) -> Tensor:
+        found = decoder.output.logits_of(features[count:], tokens[guided])
+        return found.new_zeros(tokens.shape).index_copy_(0, guided, found)
 
     one_each = Packing((1,) * len(sequences), device)
     draws = [np.random.default_rng(prompt.seed).random(options.max_new_tokens) for prompt in prompts]
@@ -55,7 +62,7 @@ def decode(
     written = ids.new_empty(count, options.max_new_tokens)
     ended = [False] * count
     for step in range(options.max_new_tokens):
-        logits, bare = decoder.output(features).tensor_split([count])
+        logits = decoder.output(features[:count])
         if word_bias is not None:
             logits += word_bias
         if step < options.min_new_tokens and end_of_text is not None:
@@ -75,7 +82,7 @@ def decode(
         yield [None if done else token for done, token in zip(ended, tokens, strict=True)]
         if step + 1 < options.max_new_tokens:
             cache.advance()
-            features = decoder.trunk(chosen.repeat(len(sequences) // count), one_each, steering, cache)
+            features = decoder.trunk(torch.cat([chosen, chosen[guided]]), one_each, steering, cache)
 
 
 def collect(steps: Iterator[list[int | None]], count: int) -> list[list[int]]:

@@ -1,4 +1,4 @@
-"""The JSON Lines files of `generate --input ... --out ...`."""
+"""The files of `generate --input ... --out ...`."""
 
 import json
 import logging
@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from megastyle.data.text_files import read_records
+from megastyle.data.formats import read_records
 from megastyle.decoding.style_model import Request
 from megastyle.errors import UsageError
 from megastyle.files import replace_file
@@ -19,10 +19,12 @@ log = logging.getLogger(__name__)
 def read_requests(path: Path, default_references: Sequence[str], encoding: str) -> tuple[list[Any], list[Request]]:
     """A request without an id takes its place in the file, from 0."""
     ids, requests = [], []
-    for number, record in enumerate(read_records(path, encoding)):
+    for number, record in enumerate(read_records(path, ["context", "id", "reference"], encoding)):
         context = record.require("context", str, "Each request needs the text to continue.")
         reference = record.get("reference")
-        ids.append(number if record.get("id") is None else record.get("id"))
+        if reference == "" and default_references:  # A table has no other way to leave it out.
+            reference = None
+        ids.append(number if record.get("id") in (None, "") else record.get("id"))
         requests.append(Request(context, default_references if reference is None else reference, record.origin))
     if not requests:
         raise UsageError(f"{path} holds no requests. Write a JSON object with context and reference on each line.")
@@ -51,6 +53,6 @@ def write_answers(path: Path | None, ids: Sequence[Any], texts: Sequence[str]) -
 
 def _holds_answers(path: Path) -> bool:
     try:
-        return all(record.fields.keys() == {"id", "text"} for record in read_records(path, "utf-8"))
+        return all(record.fields.keys() == {"id", "text"} for record in read_records(path, ["id", "text"]))
     except UsageError:
         return False

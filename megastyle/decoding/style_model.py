@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from megastyle.config.decoding import Decoding
-from megastyle.data.text_files import clean_text, tidy
+from megastyle.data.cleaning import clean_text, tidy
 from megastyle.data.tokenizer import Tokenizer
 from megastyle.decoding.loop import Prompt, collect, decode
 from megastyle.decoding.style_code import StyleCode
@@ -153,7 +153,7 @@ class StyleModel:
             steering, aids = self._steering(styles, known), None
         else:
             steering, aids = plan_aids(
-                self._codes(styles, known),
+                self._codes([self._no_code if self._is_strange(style) else style for style in styles], known),
                 self._steer,
                 self.generator.lexicon,
                 [[] if isinstance(style, StyleCode) else list(chain(*style)) for style in styles],
@@ -162,6 +162,16 @@ class StyleModel:
                 choose_strength(decoding.strength, code_only=False),
             )
         return decode(self.decoder, prompts, steering, decoding, self.tokenizer.end_of_text, aids)
+
+    def _is_strange(self, style: _Style) -> bool:
+        """The aids would drop such a style's code, so the encoder need not run."""
+        lexicon = self.generator and self.generator.lexicon
+        return bool(lexicon and isinstance(style, list) and not any(lexicon.resemblance(each).any() for each in style))
+
+    @property
+    def _no_code(self) -> StyleCode:
+        assert self.generator
+        return StyleCode(torch.zeros(self.generator.settings.code_width + len(self.generator.styles)), self.fingerprint)
 
     def _prepare(self, requests: Sequence[Request], decoding: Decoding) -> list[_Ready]:
         """Checks every request before any work is done."""

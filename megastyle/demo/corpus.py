@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from megastyle.data.formats import read_records
 from megastyle.data.prepare import prepare
-from megastyle.data.text_files import read_records
 
 TEXTS = Path(__file__).parent / "texts"
 
@@ -19,4 +19,4 @@ def demo_corpus() -> Iterator[Path]:
 
 
 def example_of_each_style() -> dict[str, str]:
-    return {path.stem: next(read_records(path, "utf-8")).get("text") for path in sorted(TEXTS.glob("*.jsonl"))}
+    return {path.stem: next(read_records(path, ["text"])).get("text") for path in sorted(TEXTS.glob("*.jsonl"))}

@@ -3,22 +3,25 @@
 from collections.abc import Iterator, Sequence
 
 import torch
-import torch.nn.functional as F
+from safetensors.torch import save
 from torch import Tensor, nn
 
 from megastyle.checkpoint.huggingface import load_gpt2
 from megastyle.checkpoint.run import CLASSIFIER, Run
+from megastyle.checkpoint.tensor_files import TensorFiles
 from megastyle.config.evaluation import Evaluation
 from megastyle.data.tokenizer import Tokenizer
 from megastyle.evaluation.judge_training import whole_shape
+from megastyle.files import digest, replace_file
 from megastyle.hardware import compute_dtype
 from megastyle.kernels.packing import Packing
+from megastyle.kernels.text_loss import Projection, token_losses
 from megastyle.models.critics import StyleClassifiers
 from megastyle.models.gpt2 import Gpt2, Trunk
 from megastyle.models.transformer import Execution
 from megastyle.parallel.splits import load_tensors
 
-_TEXTS_AT_ONCE, _LOGIT_ROWS = 32, 512
+_TEXTS_AT_ONCE = 32
 Tokens = Sequence[int]
 
 
@@ -48,20 +51,30 @@ class Judges:
         room = self.gpt2.shape.positions
         joined = [[*context, *text][-room:] for context, text in zip(contexts, texts, strict=True)]
         losses = []
-        for start, ids, packing in self._batches(joined):
-            lengths = [len(text) for text in texts[start : start + len(packing)]]
-            skips = [whole - own - 1 for whole, own in zip(packing.lengths, lengths, strict=True)]
-            predicting, _ = packing.spans(range(len(packing)), lengths, skips)
-            logits = (self.gpt2.output(rows) for rows in self.gpt2.trunk(ids, packing)[predicting].split(_LOGIT_ROWS))
-            targets = ids[predicting + 1].split(_LOGIT_ROWS)
-            each = torch.cat([F.cross_entropy(*pair, reduction="none") for pair in zip(logits, targets, strict=True)])
-            losses += [float(own.sum()) for own in each.split(lengths)]
+        for start, ids, packing in self._batches([tokens[:-1] for tokens in joined]):
+            own = texts[start : start + len(packing)]
+            targets, judged = Packing.pack(own, self.device)
+            skips = [whole - length for whole, length in zip(packing.lengths, judged.lengths, strict=True)]
+            features = self.gpt2.trunk(ids, packing)[packing.spans(range(len(own)), judged.lengths, skips)[0]]
+            each = token_losses(Projection(features, self.gpt2.output.weight[: self.gpt2.shape.vocabulary]), targets)
+            losses += [float(part.sum()) for part in each.split(judged.lengths)]
         return losses
 
     def features(self, texts: Sequence[Tokens]) -> list[Tensor]:
         """(tokens, width) for each text, read with no context."""
         batches = self._batches([text[: self.gpt2.shape.positions] for text in texts])
         return [own for _, ids, each in batches for own in self.extractor(ids, each).float().cpu().split(each.lengths)]
+
+    def kept_features(self, texts: Sequence[Tokens], pooled: bool = False) -> list[Tensor]:
+        """For people's texts, which are the same for every system. `pooled` leaves each text one row, its mean."""
+        path = self.folder / "results" / f"{digest([texts, pooled, self.fingerprint])}.safetensors"
+        if path.is_file():
+            stored = TensorFiles([path])
+            return list(stored["features"].split(stored["lengths"].tolist()))
+        found = [own.mean(0, keepdim=True) if pooled else own for own in self.features(texts)]
+        if found:
+            replace_file(path, save({"features": torch.cat(found), "lengths": torch.tensor(list(map(len, found)))}))
+        return found
 
     def style_logits(self, texts: Sequence[Tokens]) -> list[list[float]]:
         return [row for _, ids, each in self._batches(texts) for row in self.classifiers(ids, each).tolist()]

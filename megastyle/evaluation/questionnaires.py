@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from megastyle.data.input_files import InputFile
 from megastyle.data.tables import read_table, write_table
 from megastyle.errors import UsageError
 from megastyle.evaluation.intervals import percentage
@@ -52,7 +53,8 @@ def score_answers(folder: Path, files: Sequence[Path], encoding: str = "utf-8") 
     right: Counter[str] = Counter()
     given: Counter[str] = Counter()
     blank = 0
-    for record in (record for path in files for record in read_table(path, ["id", "answer"], encoding)):
+    tables = (read_table(InputFile(path, encoding), ["id", "answer"], complete=True) for path in files)
+    for record in (record.check() for table in tables for record in table):
         name, answer = (record.fields.get(column, "") for column in ("id", "answer"))
         if (name := name.casefold()) not in key:
             raise UsageError(

@@ -25,7 +25,6 @@ Answer = tuple[Case, str, str]
 class Scorer:
     def __init__(self, judges: Judges, cases: Sequence[Case], seed: int, mesh: Mesh):
         self.judges, self.cases, self.seed, self.mesh = judges, cases, seed, mesh
-        self._references: dict[str, Tensor] = {}
 
     def score(self, texts: Sequence[str]) -> dict[str, Any]:
         pairs = self._judge([(case, case.context, text) for case, text in zip(self.cases, texts, strict=True)])
@@ -34,6 +33,7 @@ class Scorer:
     def score_real_text(self) -> dict[str, Any]:
         """Its Frechet distance is from other real text, the references' openings."""
         pairs = self._judge([(case, case.real_context, case.real) for case in self.cases])
+        self._real_embeddings  # noqa: B018  # Kept from now on, so that no system's score waits for them.
         return self._summarize(pairs, self._embed([case.reference for case in self.cases]))
 
     def frechet_distance(self, texts: Sequence[str]) -> float:
@@ -47,13 +47,15 @@ class Scorer:
         sampled = [own[:_CASES_FOR_BOUNDS] for own in by_style.values()]
         read, features = self.judges.read, self.judges.features
         passages = [features([read(case.real or case.reference) for case in own]) for own in sampled]
-        references = [self._reference_features([case.reference for case in own]) for own in sampled]
+        references = [features([self.judges.tokenizer.encode(case.reference) for case in own]) for own in sampled]
         lower: dict[str, list[float]] = {"diversity": [], "novelty": []}
-        for own in sampled:
-            if long := [case for case in own if len(read(case.sequel)) == self.judges.new_tokens]:
-                sequels, examples = features([read(case.sequel) for case in long]), [case.reference for case in long]
-                lower["diversity"].append(mean(map(metrics.diversity, sequels, features(list(map(read, examples))))))
-                lower["novelty"].append(mean(map(metrics.novelty, sequels, self._reference_features(examples))))
+        for own, examples in zip(sampled, references, strict=True):
+            if long := [number for number, case in enumerate(own) if len(read(case.sequel)) == self.judges.new_tokens]:
+                sequels = features([read(own[number].sequel) for number in long])
+                whole = [examples[number] for number in long]
+                openings = [example[: self.judges.new_tokens] for example in whole]
+                lower["diversity"].append(mean(map(metrics.diversity, sequels, openings)))
+                lower["novelty"].append(mean(map(metrics.novelty, sequels, whole)))
         contrasts = list(combinations(range(len(sampled)), 2))
         upper = {
             "diversity": max(mean(map(metrics.diversity, passages[a], passages[b])) for a, b in contrasts),
@@ -76,15 +78,14 @@ class Scorer:
         cases, tokens = [answers[number][0] for number in texts], list(texts.values())
         losses = judges.losses([encode(answers[number][1]) for number in texts], tokens)
         features = dict(zip(texts, judges.features(tokens), strict=True))
-        references = self._reference_features([case.reference for case in cases])
-        rows = zip(texts, cases, losses, judges.style_logits(tokens), references, strict=True)
-        for number, case, loss, logits, reference in rows:
+        references = self._reference_features([case for case, _, _ in answers])
+        for number, case, loss, logits in zip(texts, cases, losses, judges.style_logits(tokens), strict=True):
             text, wanted = texts[number], judges.styles.index(case.style)
             found[number] = {
                 "fluency": (metrics.FLUENCY_CEILING * len(text) - loss, len(text)),
                 "style": (logits[wanted] > 0, 1),
                 "named": (int(np.argmax(logits)) == wanted, 1),
-                "novelty": (metrics.novelty(features[number], reference), 1),
+                "novelty": (metrics.novelty(features[number], references[number]), 1),
                 **{f"distinct{order}": metrics.count_distinct(text, order) for order in _DISTINCT_ORDERS},
                 "copied4": metrics.count_copied(text, encode(case.reference), _COPIED_ORDER),
                 "tokens": (len(text), 1),
@@ -120,18 +121,17 @@ class Scorer:
 
     @cached_property
     def _real_embeddings(self) -> np.ndarray:
-        return self._embed([case.real for case in self.cases])
+        return self._embed([case.real for case in self.cases], keep=True)
 
-    def _embed(self, texts: Sequence[str]) -> np.ndarray:
+    def _embed(self, texts: Sequence[str], keep: bool = False) -> np.ndarray:
         def work(own: Sequence[list[int]]) -> list[list[float]]:
-            return [features.mean(0).tolist() for features in self.judges.features(own)]
+            found = self.judges.kept_features(own, pooled=True) if keep else self.judges.features(own)
+            return [features.mean(0).tolist() for features in found]
 
         return np.array(self.mesh.divide(work, [tokens for text in texts if (tokens := self.judges.read(text))]))
 
-    def _reference_features(self, references: Sequence[str]) -> list[Tensor]:
-        new = [reference for reference in dict.fromkeys(references) if reference not in self._references]
-        self._references |= zip(new, self.judges.features(list(map(self.judges.tokenizer.encode, new))), strict=True)
-        return [self._references[reference] for reference in references]
+    def _reference_features(self, cases: Sequence[Case]) -> list[Tensor]:
+        return self.judges.kept_features([self.judges.tokenizer.encode(case.reference) for case in cases])
 
 
 def _in_pairs(items: list[Any]) -> list[list[Any]]:

@@ -10,8 +10,9 @@ from typing import Any
 from megastyle.checkpoint.huggingface import fetch_model, read_config
 from megastyle.checkpoint.run import GAN, TEACHER, Run, is_run
 from megastyle.config.evaluation import Evaluation
-from megastyle.data.sources import RECORD_SUFFIXES, suffix_of
-from megastyle.data.text_files import clean_text, read_records
+from megastyle.data.cleaning import clean_text
+from megastyle.data.formats import holds_records, read_records
+from megastyle.data.input_files import InputFile
 from megastyle.data.tokenizer import Tokenizer
 from megastyle.decoding.style_model import Reference, Request, StyleModel
 from megastyle.errors import UsageError
@@ -41,7 +42,7 @@ class Systems:
 
     def of_source(self, source: str, name: str, curve: bool = True) -> list[System]:
         """A source's main row, then its rows for other ways of decoding."""
-        if suffix_of(Path(source)) in RECORD_SUFFIXES:
+        if holds_records(InputFile(Path(source))) and not Path(source).is_dir():
             return [self._of_outputs(Path(source), name)]
         identity, facts, run = describe_source(source)
         if not facts:
@@ -98,7 +99,7 @@ class Systems:
     def _of_outputs(self, path: Path, name: str) -> System:
         remedy = "Answer each line of the requests.jsonl that evaluate writes with the same corpus and settings."
         texts: dict[str, str] = {}
-        for record in read_records(path, "utf-8"):
+        for record in read_records(path, ["id", "text"]):
             key = str(record.require("id", (int, str), remedy)).strip()
             if key in texts:
                 raise UsageError(f"{record.origin} repeats the id {key}. Keep one answer for each request.")

@@ -15,6 +15,7 @@ from megastyle.parallel.collectives import fan_out
 from megastyle.parallel.mesh import Group
 
 CHUNK_TOKENS = {"cpu": 512, "cuda": 8192}
+_BLOCK_WORDS = 1024
 _NEVER = -30000.0  # The logit of a padding row. It is finite, so that 0 times it is 0.
 
 MergeNormalizers = Callable[[Tensor], Tensor]
@@ -55,6 +56,13 @@ def text_loss(
     features = fan_out(student.features, group)
     options = targets, vocabulary, group, teacher, weights, torch.is_grad_enabled()
     return TextLoss(*_TextLoss.apply(features, student.weight, *options))
+
+
+def token_losses(model: Projection, targets: Tensor) -> Tensor:
+    """Each token's loss, with no gradient. The vocabulary goes by in blocks whose logits stay in the cache."""
+    blocks = model.weight.split(_BLOCK_WORDS)
+    normalizers = torch.stack([(model.features @ block.T).float().logsumexp(1) for block in blocks]).logsumexp(0)
+    return normalizers - (model.features.float() * model.weight[targets].float()).sum(1)
 
 
 def centre_rows(weight: Tensor, group: Group) -> Tensor:

@@ -26,11 +26,15 @@ def choose_strength(strength: float | None, code_only: bool) -> float:
     return 0.0 if code_only else DEFAULT_STRENGTH
 
 
-def guide(styled: Tensor, bare: Tensor, strength: Tensor | float) -> Tensor:
+Bare = Callable[[Tensor], Tensor]
+"""From some tokens for each text, to their logits with no style."""
+
+
+def guide(styled: Tensor, bare: Bare, strength: Tensor | float) -> Tensor:
     """Pushes the logits away from those with no style, among the likeliest tokens only, so that text stays fluent."""
-    best, tokens = styled.topk(min(GUIDED_CANDIDATES, styled.shape[-1]))
-    pushed = best + strength * (best - bare.gather(-1, tokens))
-    return torch.full_like(styled, -torch.inf).scatter_(-1, tokens, torch.where(best.isfinite(), pushed, best))
+    best, tokens = styled.topk(min(GUIDED_CANDIDATES, styled.shape[-1]), sorted=False)
+    pushed = best + strength * (best - bare(tokens))
+    return styled.fill_(-torch.inf).scatter_(-1, tokens, torch.where(best.isfinite(), pushed, best))
 
 
 @dataclass(frozen=True)
@@ -51,18 +55,19 @@ class Aids:
         bias = None if self.word_bias is None else self.word_bias.repeat_interleave(times, 0)
         return Aids(strengths, prompts, bias, self.word_starts)
 
-    def __call__(self, styled: Tensor, bare: Tensor | None, written: Tensor) -> Tensor:
-        """The logits to sample from, after the tokens `written` so far."""
+    def __call__(self, styled: Tensor, bare: Bare | None, written: Tensor) -> Tensor:
+        """Turns `styled`, in place, into the logits to sample from after the tokens `written` so far."""
         styled = self._ban_repeats(self._discourage_reuse(styled, written), written)
-        return _SHARPENING * (styled if bare is None else guide(styled, bare, self.strengths))
+        return (styled if bare is None else guide(styled, bare, self.strengths)).mul_(_SHARPENING)
 
     def _discourage_reuse(self, logits: Tensor, written: Tensor) -> Tensor:
         """A favoured word loses its favour as it is used. Otherwise the text would become a list of such words."""
-        uses = torch.zeros_like(logits).scatter_add_(1, written, logits.new_ones(written.shape)).gather(1, written)
+        uses = torch.empty_like(logits).scatter_(1, written, 0).scatter_add_(1, written, logits.new_ones(written.shape))
+        uses = uses.gather(1, written)
         penalty = _REUSE_PENALTY * uses
         if self.word_bias is not None:
             penalty += self.word_bias.gather(1, written).clamp(min=0) * (1 - _FADING**uses)
-        return logits.scatter(1, written, logits.gather(1, written) - penalty)
+        return logits.scatter_(1, written, logits.gather(1, written) - penalty)
 
     def _ban_repeats(self, logits: Tensor, written: Tensor) -> Tensor:
         """No new word may complete a run of tokens that has occurred. A ban inside a word would misspell it."""
@@ -90,12 +95,13 @@ def plan_aids(
         steering = steer(codes)
     else:
         learned, shares = codes.tensor_split([-len(lexicon.ratios)], dim=-1)
-        familiarity = shares.sum(1, keepdim=True).clamp(0, 1)
+        familiarity = shares.sum(1, keepdim=True).round(decimals=5).clamp(0, 1)
         # For a style that it never saw, a code pulls toward those that it did. The reference itself serves better.
         has_text = torch.tensor([bool(reference) for reference in references], device=codes.device)[:, None]
         steering = steer(torch.cat([learned * torch.where(has_text, familiarity, 1), shares], 1))
-        words = torch.stack([lexicon.echo(reference) for reference in references]) + lexicon(shares)
-        steering = replace(steering, logits=words * (_LEAST_WORD_BIAS + strength))
+        words = torch.stack([lexicon.echo(reference) for reference in references])
+        assert steering.logits is not None
+        steering = replace(steering, logits=(words + steering.logits) * (_LEAST_WORD_BIAS + strength))
         strengths *= 1 - (1 - _FAMILIAR_GUIDANCE) * familiarity
     longest = max(map(len, prompts))
     padded = torch.tensor([[-1] * (longest - len(prompt)) + list(prompt) for prompt in prompts], device=codes.device)

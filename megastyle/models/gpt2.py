@@ -74,6 +74,10 @@ class OutputLayer(nn.Module):
             return text_loss(student, targets, self.vocabulary, self.group, teacher, weights)
         return self.group.gather(linear(features, self.weight).T).T[:, : self.vocabulary].float()
 
+    def logits_of(self, features: Tensor, tokens: Tensor) -> Tensor:
+        """Of some tokens for each row alone. The weight must be whole."""
+        return (F.embedding(tokens, self.weight) @ features[:, :, None])[:, :, 0].float()
+
     def centre(self) -> None:
         """For decoding in bf16. It unties the weight, so it is not for training."""
         with torch.no_grad():

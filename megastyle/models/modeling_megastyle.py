@@ -147,7 +147,8 @@ class _Processor(LogitsProcessor):
 
     def __call__(self, input_ids: Any, scores: Any) -> Any:
         new = input_ids[:, self.prompt_length :]
-        bare = self._bare(new) if self.strength else None
+        bare = functools.partial(self._bare(new).gather, 1) if self.strength else None
+        scores = scores.clone()  # `generate` may keep them for the caller.
         if self.aids:
             return self.aids.repeated(len(new) // len(self.aids.prompts))(scores, bare, new)
         return scores if bare is None else guide(scores, bare, self.strength)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -57,8 +58,8 @@ class StyleGanTask(Task):
         if lexicon := self.generator.lexicon:
             counts, documents = torch.zeros_like(lexicon.ratios), self.corpus.documents("train")
             for style in self.styles:
-                found = self.corpus.count_tokens(documents[style], counts.shape[1], _COUNTED_PARAGRAPHS)
-                counts[style] = torch.from_numpy(found)
+                tokens = np.concatenate(self.corpus.sample(documents[style], _COUNTED_PARAGRAPHS))
+                counts[style] = torch.from_numpy(np.bincount(tokens, minlength=counts.shape[1]))
             lexicon.fit(counts)
 
     def generator_losses(self, batch: Batch, notes: Notes) -> Losses:

@@ -1,0 +1,73 @@
+"""Every kind of file that holds records, and its reader."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, groupby
+from pathlib import Path
+
+from megastyle.data.input_files import InputFile
+from megastyle.data.json_files import read_json, read_json_lines, read_loose_json_lines
+from megastyle.data.record import Record, plain_name
+from megastyle.data.tables import read_table
+
+FORMATS = {".txt": "text", ".md": "text", ".markdown": "text", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json"}
+FORMATS |= {".csv": "table", ".tsv": "table", ".parquet": "parquet"}
+_PARQUET_ROWS = 64  # A row may be a whole book.
+
+
+def holds_records(file: InputFile) -> bool:
+    return FORMATS.get(file.suffix, "text") != "text"
+
+
+def read_records(path: Path, wanted: Sequence[str], encoding: str = "utf-8") -> Iterator[Record]:
+    """Stops at the first bad one. A file whose suffix says nothing else is JSON Lines."""
+    file = InputFile(path, encoding)
+    return map(Record.check, READERS[FORMATS[file.suffix] if holds_records(file) else "jsonl"](file, wanted))
+
+
+def _read_text(file: InputFile, wanted: Sequence[str]) -> Iterator[Record]:
+    yield Record({"text": file.read()}, str(file))
+
+
+def _read_parquet(file: InputFile, wanted: Sequence[str]) -> Iterator[Record]:
+    from pyarrow.parquet import ParquetFile
+
+    with file.open_bytes() as stream:
+        table = ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
+        columns = [name for name in table.schema_arrow.names if plain_name(name) in map(plain_name, wanted)]
+        # If one is missing, the message lists those that there are.
+        batches = table.iter_batches(_PARQUET_ROWS, columns=columns if len(columns) == len(wanted) else None)
+        for number, fields in enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), start=1):
+            yield Record(fields, f"{file}, row {number}")
+
+
+def _read_key_value(file: InputFile, wanted: Sequence[str]) -> Iterator[Record]:
+    """Amazon's 2013 release: lines of `key: value`, with a blank line between records."""
+    for blank, run in groupby(enumerate(file.lines(), start=1), key=lambda numbered: numbered[1].isspace()):
+        if not blank:
+            numbers, lines = zip(*run, strict=True)
+            pairs = (line.partition(":") for line in lines)
+            yield Record({key: value.strip() for key, _, value in pairs}, f"{file}, line {numbers[0]}")
+
+
+def _read_unescaped_csv(file: InputFile, wanted: Sequence[str]) -> Iterator[Record]:
+    """The AZLyrics crawl quotes every cell, but does not escape the quotation marks in the last."""
+    names: list[str] = []
+    for number, line in enumerate(file.lines(), start=1):
+        if not names:
+            names = line.strip().replace('"', "").split(",")
+        elif line.strip():
+            cells = line.strip().removeprefix('"').removesuffix('"').split('","', len(names) - 1)
+            yield Record(dict(zip(names, cells, strict=False)), f"{file}, line {number}")
+
+
+READERS: dict[str, Callable[[InputFile, Sequence[str]], Iterator[Record]]] = {
+    "text": _read_text,
+    "jsonl": read_json_lines,
+    "json": read_json,
+    "table": read_table,
+    "parquet": _read_parquet,
+    "loose-jsonl": read_loose_json_lines,
+    "key-value": _read_key_value,
+    "unescaped-csv": _read_unescaped_csv,
+}
+"""Each takes the names of the fields that matter, by which a table's header is found."""
