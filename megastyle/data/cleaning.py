@@ -1,6 +1,7 @@
 """Takes from a text what came with its file and would pass for style: unseen spaces, and wrapping at a margin."""
 
 import re
+import unicodedata
 from itertools import pairwise
 
 from megastyle.errors import UsageError
@@ -22,7 +23,8 @@ def clean_text(text: str, origin: str) -> str:
 
 
 def tidy(text: str, keep_lines: bool = False) -> str:
-    text = "\n".join(line.rstrip() for line in text.replace("\xa0", " ").strip().split("\n"))
+    text = unicodedata.normalize("NFC", text).replace("\xa0", " ")
+    text = "\n".join(line.rstrip() for line in text.strip().split("\n"))
     return text if keep_lines or not _SINGLE_BREAK.search(text) else _unwrap(text)
 
 

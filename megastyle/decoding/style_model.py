@@ -23,6 +23,7 @@ from megastyle.models.aids import choose_strength, plan_aids
 from megastyle.models.generator import Generator
 from megastyle.models.gpt2 import Gpt2
 from megastyle.models.portable import UNSTEERED, Steering, build_prompt, pool_codes, reference_windows, separator_tokens
+from megastyle.parallel.layers import pack_weights
 
 MAX_TEXT_CHARACTERS = 1_000_000
 _ENCODED_AT_ONCE = 32
@@ -64,6 +65,7 @@ class StyleModel:
         self.generator = network if isinstance(network, Generator) else None
         self.decoder = network.decoder if isinstance(network, Generator) else network
         self.tokenizer, self.window, self.fingerprint, self.lead = tokenizer, window, fingerprint, list(lead)
+        self._is_packed = False
 
     @property
     def device(self) -> torch.device:
@@ -148,6 +150,9 @@ class StyleModel:
             yield text[sent:]
 
     def _decode(self, ready: Sequence[_Ready], decoding: Decoding, known: _KnownCodes) -> Iterator[list[int | None]]:
+        if not self._is_packed:  # Not sooner, because an export never decodes.
+            pack_weights(self.decoder)
+            self._is_packed = True
         styles, prompts = [each.style for each in ready], [each.prompt for each in ready]
         if self.generator is None or decoding.code_only:
             steering, aids = self._steering(styles, known), None

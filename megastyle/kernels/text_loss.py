@@ -14,8 +14,8 @@ from torch import Tensor
 from megastyle.parallel.collectives import fan_out
 from megastyle.parallel.mesh import Group
 
-CHUNK_TOKENS = {"cpu": 512, "cuda": 8192}
-_BLOCK_WORDS = 1024
+CHUNK_TOKENS = {"cpu": 1024, "cuda": 8192}
+_BLOCK_WORDS, _BLOCK_TOKENS = 1024, 8
 _NEVER = -30000.0  # The logit of a padding row. It is finite, so that 0 times it is 0.
 
 MergeNormalizers = Callable[[Tensor], Tensor]
@@ -77,26 +77,35 @@ def logit_gradient(
 
     `targets` index this rank's columns and may lie outside them. The logits may be overwritten.
     """
-    gradient, normalizer, share = _softmax(logits, merge)
-    expected = torch.zeros_like(normalizer)
-    if weights != LM_ALONE or share is not None:
-        gradient *= sum(weights) * (1 if share is None else share)
-    if taught is not None:
-        wanted, _, share = _softmax(taught, merge)
-        if share is not None:
-            wanted *= share
-        gradient.sub_(wanted, alpha=weights.distill)
-        expected = wanted.mul_(logits).sum(1)
+    # With no other rank to ask, a few rows at a time stay in the cache through all the steps.
+    rows = _BLOCK_TOKENS if merge is _alone else len(logits)
     columns, held = _own_columns(targets, logits)
-    return gradient.scatter_add_(1, columns, -weights.lm * held.float()).to(logits.dtype), normalizer, expected
+    hits, sums = -weights.lm * held.float(), logits.new_zeros(2, len(logits), dtype=torch.float32)
+    for block in (slice(start, start + rows) for start in range(0, len(logits), rows)):
+        exact = logits[block].float()
+        gradient = exact.softmax(1)
+        sums[0, block], share = _merged(exact, gradient, merge)
+        if weights != LM_ALONE or merge is not _alone:
+            gradient *= sum(weights) * share
+        if taught is not None:
+            wanted = taught[block].float().softmax(1)
+            if merge is not _alone:
+                wanted *= _merged(taught[block], wanted, merge)[1]
+            gradient.sub_(wanted, alpha=weights.distill)
+            sums[1, block] = wanted.mul_(exact).sum(1)
+        logits[block] = gradient.scatter_add_(1, columns[block], hits[block])
+    return logits, sums[0], sums[1]
 
 
-def _softmax(logits: Tensor, merge: MergeNormalizers) -> tuple[Tensor, Tensor, Tensor | None]:
-    """The softmax over this rank's columns, the log-normaliser over all, and the share of the mass that lies here."""
-    probabilities = logits.softmax(1, dtype=torch.float32)
+def _merged(logits: Tensor, probabilities: Tensor, merge: MergeNormalizers) -> tuple[Tensor, Tensor]:
+    """The log-normaliser over all ranks' columns, and the share of the mass that lies in this rank's."""
     own = logits.amax(1).float() - probabilities.amax(1).log()
     merged = merge(own)
-    return probabilities, merged, None if merged is own else (own - merged).exp()[:, None]
+    return merged, (own - merged).exp()[:, None]
+
+
+def _alone(normalizer: Tensor) -> Tensor:
+    return normalizer
 
 
 def _own_columns(targets: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
@@ -137,7 +146,7 @@ class _TextLoss(torch.autograd.Function):
             return logits
 
         def merge(normalizer: Tensor) -> Tensor:
-            return normalizer if group.size == 1 else group.gather(normalizer[None]).logsumexp(0)
+            return group.gather(normalizer[None]).logsumexp(0)
 
         matrix = prepare(weight)
         taught_matrix = matrix if teacher is None or teacher.weight is weight else prepare(teacher.weight)
@@ -151,7 +160,9 @@ class _TextLoss(torch.autograd.Function):
             taught = None if teacher is None else project(teacher.features[chunk], taught_matrix)
             columns, held = _own_columns(own_targets, logits)
             chosen = (logits.gather(1, columns) * held)[:, 0].float()
-            gradient, normalizer, expected = kernel(logits, taught, own_targets, weights, merge)
+            gradient, normalizer, expected = kernel(
+                logits, taught, own_targets, weights, merge if group.size > 1 else _alone
+            )
             sums += (normalizer - group.sum_(torch.stack([chosen, expected]))).sum(1)
             if d_features is not None:
                 torch.mm(gradient, matrix, out=d_features[chunk])

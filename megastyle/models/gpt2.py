@@ -10,7 +10,7 @@ from megastyle.kernels.packing import Packing
 from megastyle.kernels.text_loss import LM_ALONE, LossWeights, Projection, TextLoss, centre_rows, text_loss
 from megastyle.models.portable import UNSTEERED, Steering
 from megastyle.models.transformer import INIT_STD, Cache, Execution, Stack, StackShape
-from megastyle.parallel.layers import Embedding, linear, random_weight
+from megastyle.parallel.layers import Embedding, Linear, random_weight
 from megastyle.parallel.mesh import Group
 from megastyle.parallel.splits import WHOLE, Split
 
@@ -52,7 +52,7 @@ class Trunk(nn.Module):
         return self.stack(inputs + F.embedding(positions, self.position_embedding), packing, steering, cache)
 
 
-class OutputLayer(nn.Module):
+class OutputLayer(Linear):
     """Features to logits or to losses. Both go through `forward`, where ZeRO 3 gathers the weight."""
 
     def __init__(self, shape: Gpt2Shape, group: Group, tied_to: nn.Parameter | None):
@@ -72,7 +72,7 @@ class OutputLayer(nn.Module):
         if targets is not None:
             student = Projection(features, self.weight)
             return text_loss(student, targets, self.vocabulary, self.group, teacher, weights)
-        return self.group.gather(linear(features, self.weight).T).T[:, : self.vocabulary].float()
+        return self.group.gather(self.project(features).T).T[:, : self.vocabulary].float()
 
     def logits_of(self, features: Tensor, tokens: Tensor) -> Tensor:
         """Of some tokens for each row alone. The weight must be whole."""

@@ -4,7 +4,6 @@ Under tensor parallelism a rank holds some heads and hidden units for all tokens
 the norms, all channels for its share of the tokens.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
@@ -19,15 +18,14 @@ from megastyle.kernels.attention import packed_attention
 from megastyle.kernels.packing import Packing
 from megastyle.models.portable import UNSTEERED, Steering, modulate, steer_queries
 from megastyle.parallel.collectives import fan_out, share, unshare
-from megastyle.parallel.layers import ColumnLinear, RowLinear
+from megastyle.parallel.layers import Activation, ColumnLinear, RowLinear, tanh_gelu
 from megastyle.parallel.mesh import ALONE, Group
 
 INIT_STD = 0.02
-_tanh_gelu = partial(F.gelu, approximate="tanh")
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "gelu_new": _tanh_gelu,
-    "gelu_fast": _tanh_gelu,
-    "gelu_pytorch_tanh": _tanh_gelu,
+ACTIVATIONS: dict[str, Activation] = {
+    "gelu_new": tanh_gelu,
+    "gelu_fast": tanh_gelu,
+    "gelu_pytorch_tanh": tanh_gelu,
     "gelu": F.gelu,
     "relu": F.relu,
     "silu": F.silu,
@@ -149,8 +147,7 @@ class Block(nn.Module):
         attended = self.attention_output(attend(qkv.view(count, 3, -1, self.head_width), tokens.packing, self.scale))
 
         stream, normal = self.mlp_norm(stream, attended, tokens, steering.mlp_offsets)
-        hidden = self.activation(self.mlp_input(normal, count))
-        return stream, self.mlp_output(hidden)
+        return stream, self.mlp_output(self.mlp_input(normal, count, self.activation))
 
 
 class Stack(nn.Module):

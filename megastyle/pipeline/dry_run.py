@@ -99,8 +99,8 @@ def _text_loss_bytes(job: Job, stage: str, cost: Cost, size: int, device: torch.
     if not cost.logit_tokens:
         return 0
     models = 2 if stage == GAN and job.settings.generator.distill_weight else 1
-    # For each model a chunk of logits, on a CPU their fp32 softmax, and in bf16 the centred matrix.
-    chunk = min(cost.logit_tokens, CHUNK_TOKENS[device.type]) * (size + 4 * (device.type == "cpu"))
+    # For each model a chunk of logits, and in bf16 the centred matrix.
+    chunk = min(cost.logit_tokens, CHUNK_TOKENS[device.type]) * size
     centred = job.shape.width * size * (size < 4)
     gradient = 4 * job.shape.width * (stage == TEACHER or job.settings.model.train_decoder)
     return job.shape.vocabulary * (models * (chunk + centred) + gradient)
