@@ -3,10 +3,9 @@
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
 import tokenizers
 from transformers import PreTrainedTokenizerFast
 
@@ -27,10 +26,12 @@ class Case:
     ours: Callable[[], object]
     peers: dict[str, Callable[[], object]]
     flops: float = 0
-
-
-def uneven_lengths(count: int) -> list[int]:
-    return np.random.default_rng(0).lognormal(np.log(134), 0.6, count).clip(32, 512).astype(int).tolist()
+    bytes_moved: float = 0
+    """The least that must go to and from memory."""
+    held: dict[str, int] = field(default_factory=dict)
+    """Bytes that each side keeps between calls."""
+    loading: Callable[[], object] | None = None
+    """The part of a step that makes its batch."""
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """64 new tokens at distilgpt2's size, from texts to texts, against transformers' `generate`."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import torch
@@ -21,7 +22,8 @@ from megastyle.models.transformer import Execution
 LENGTHS = {"max_new_tokens": 64, "min_new_tokens": 64}
 
 
-def decode(count: int, code_only: bool) -> Iterator[Case]:
+@contextmanager
+def decode(count: int, code_only: bool, familiar: bool, corpus: object) -> Iterator[Case]:
     with small_tokenizer(2000) as folder:
         tokenizer = Tokenizer(folder)
         their_tokenizer = AutoTokenizer.from_pretrained(folder, padding_side="left", pad_token="<|endoftext|>")
@@ -30,6 +32,10 @@ def decode(count: int, code_only: bool) -> Iterator[Case]:
     references = [" ".join(words[13 * n :][:100]) for n in range(count)]
     settings = load_settings("small")
     generator = Generator(Gpt2(DISTILGPT2, Execution()), settings.model, list(example_of_each_style()))
+    # References of a strange style need guidance, and familiar ones the encoder.
+    counted = example_of_each_style().values() if familiar else ["0"] * len(generator.styles)
+    counts = [torch.tensor(tokenizer.encode(text)).bincount(minlength=DISTILGPT2.vocabulary) for text in counted]
+    generator.lexicon.fit(torch.stack(counts).float())
     theirs = {dtype: as_transformers(generator.decoder).to(DEVICE, dtype).eval() for dtype in {torch.float32, DTYPE}}
     nn.ModuleList([generator.decoder, generator.trained_parts()]).eval().to(DEVICE, DTYPE)
     model = StyleModel(generator, tokenizer, settings.data.max_tokens)
@@ -47,14 +53,15 @@ def decode(count: int, code_only: bool) -> Iterator[Case]:
         return call
 
     yield Case(
-        f"batch {count}",
+        f"batch {count}" + ("" if code_only else f", {'familiar' if familiar else 'strange'} styles"),
         lambda: model.generate_many(zip(contexts, styles, strict=True), **LENGTHS, code_only=code_only),
         {f"transformers {str(dtype).removeprefix('torch.')}": peer(each) for dtype, each in theirs.items()},
+        bytes_moved=(count == 1) * 64 * sum(each.nbytes for each in generator.decoder.parameters()),
     )
 
 
 BENCHMARKS = {
-    "decode-1": partial(decode, 1, code_only=True),
-    "decode-32": partial(decode, 32, code_only=True),
-    "decode-default": partial(decode, 32, code_only=False),
+    "decode-1": [partial(decode, 1, True, True)],
+    "decode-32": [partial(decode, 32, True, True)],
+    "decode-default": [partial(decode, 32, False, familiar) for familiar in (True, False)],
 }

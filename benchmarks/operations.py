@@ -1,6 +1,9 @@
 """Single kernels, forward and backward."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -25,7 +28,8 @@ def _case(label: str, ours: Callable, plain: Callable, inputs: list[Tensor], ups
     return Case(label, both_passes(ours), peers)
 
 
-def adaptive_norm() -> Iterator[Case]:
+@contextmanager
+def adaptive_norm(width: int, corpus: object) -> Iterator[Case]:
     count, length = (128, 512) if ON_GPU else (16, 256)
     packing = Packing((length,) * count, DEVICE)
 
@@ -37,14 +41,15 @@ def adaptive_norm() -> Iterator[Case]:
         normal = F.layer_norm(total, total.shape[1:]).view(count, length, -1)
         return total, (normal * scale[:, None] + shift[:, None]).flatten(0, 1)
 
-    for width in (768, 4096):
-        stream, branch, *upstream = (_random(packing.tokens, width) for _ in range(4))
-        inputs = [stream, branch, _random(count, width), _random(count, width)]
-        yield _case(f"{packing.tokens} tokens, width {width}", ours, plain, inputs, upstream)
+    stream, branch, *upstream = (_random(packing.tokens, width) for _ in range(4))
+    inputs = [stream, branch, _random(count, width), _random(count, width)]
+    case = _case(f"{packing.tokens} tokens, width {width}", ours, plain, inputs, upstream)
+    yield replace(case, bytes_moved=8 * stream.nbytes)  # Two in and two out, then three in and one out.
 
 
-def lm_loss() -> Iterator[Case]:
-    tokens, vocabulary = 16384 if ON_GPU else 1024, 50257
+@contextmanager
+def lm_loss(corpus: object) -> Iterator[Case]:
+    tokens, vocabulary = 16384 if ON_GPU else 4096, 50257
     targets = torch.randint(vocabulary, (tokens,), device=DEVICE)
     teacher = Projection(_random(tokens, 768).detach(), _random(50304, 768, std=0.05).detach())
 
@@ -56,7 +61,8 @@ def lm_loss() -> Iterator[Case]:
         h = (teacher.features @ teacher.weight[:vocabulary].T).float().softmax(1)
         return F.nll_loss(log_f, targets, reduction="sum") - (h * log_f).sum()
 
-    yield _case(f"{tokens} tokens", ours, plain, [_random(tokens, 768), _random(50304, 768, std=0.05)])
+    case = _case(f"{tokens} tokens", ours, plain, [_random(tokens, 768), _random(50304, 768, std=0.05)])
+    yield replace(case, flops=4 * 2 * tokens * 768 * 50304)
 
 
-BENCHMARKS = {"adaln": adaptive_norm, "lm-loss": lm_loss}
+BENCHMARKS = {"adaln": [partial(adaptive_norm, width) for width in (768, 4096)], "lm-loss": [lm_loss]}

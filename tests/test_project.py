@@ -75,5 +75,5 @@ def test_the_python_in_the_docs_runs(tmp_path):
 
 
 def test_a_benchmark_prints_its_json_line():
-    printed = execute(sys.executable, "benchmarks/run.py", "prepare", "--json", "--seconds", 0).stdout
+    printed = execute(sys.executable, "benchmarks/run.py", "prepare", "--json", "--first", "--seconds", 0).stdout
     assert json.loads(printed).keys() >= {"name", "device", "peer", "speedup"}
