@@ -37,8 +37,10 @@ def test_cached_decoding_equals_uncached(model, code_only, strength):
         styled, bare = next_logits(text, model.steering(reference)), next_logits(context + new, UNSTEERED)
         for token in () if code_only else set(text):
             repeats = any(text[start : start + 4] == [*text[-3:], token] for start in range(len(text)))
-            banned = repeats and model.tokenizer.decode([token]).startswith(" ")
-            styled[token] -= torch.inf if banned else 0.15 * new.count(token)
+            begins = model.tokenizer.decode([token])[0] in " .,;:!?"
+            styled[token] -= (
+                torch.inf if repeats and begins else 0.3 * new.count(token) + 2 * begins * new[-2:].count(token)
+            )
         likely = styled >= styled.topk(200).values[-1]
         new.append(int((styled + strength * (styled - bare)).masked_fill(~likely, -torch.inf).argmax()))
     options = {"temperature": 0, "max_new_tokens": 24, "code_only": code_only, "strength": strength}

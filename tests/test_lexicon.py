@@ -46,9 +46,9 @@ def test_a_strange_reference_gets_guidance_and_its_own_words_instead_of_a_code()
     def steer(own):
         return Steering(own, logits=two_styles()(own[:, 1:]))
 
-    steering, aids = plan_aids(codes, steer, two_styles(), references, prompts, torch.ones(4), 2)
+    steering, aids = plan_aids(codes, steer, two_styles(), references, prompts, torch.zeros(4), 2)
     assert steering.bias[:, 0].tolist() == [7, 0, 7]
-    assert aids.strengths[:, 0].tolist() == pytest.approx([0.2, 2, 2])
+    assert aids.strengths[:, 0].tolist() == pytest.approx([0, 2, 2])
     assert steering.logits[1].argmax() == 3
     unused, used = (aids(steering.logits.clone(), None, torch.full((3, uses), 3))[1, 3] for uses in (0, 2))
     assert 0 < used < unused / 4

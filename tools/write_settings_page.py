@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel
 
+from megastyle.config.datasets import Holdout, Join, Source
 from megastyle.config.evaluation import Evaluation
 from megastyle.config.settings import Optimizer, Settings
 from megastyle.config.study import Study
@@ -14,7 +15,8 @@ INTRODUCTION = """\
 
 A recipe is a YAML file with these sections. `extends: small` starts it from another recipe, and `key=value` on the
 command line overrides it. A run's `config.yaml` is a recipe too. Defaults are the paper's wherever it gives a value;
-[paper.md](paper.md) says which are ours. The last two tables are the keys of [`evaluate` and `study`](evaluation.md).
+[paper.md](paper.md) says which are ours. The last tables are the keys of [`evaluate` and `study`](evaluation.md),
+and of [data sets](datasets.md).
 `tools/write_settings_page.py` writes this page."""
 
 
@@ -35,5 +37,7 @@ def rows(section: BaseModel, prefix: str) -> Iterator[str]:
 if __name__ == "__main__":
     print(INTRODUCTION)
     tables = [(title, section, title) for title, section in [*Settings(), ("optimizer", Optimizer())]]
-    for title, section, prefix in [*tables, ("evaluate", Evaluation(), ""), ("study", Study(), "")]:
+    tables += [("evaluate", Evaluation(), ""), ("study", Study(), "")]
+    tables += [("a data set's source", Source(join=Join()), ""), ("a data set's hold-out", Holdout(), "holdout")]
+    for title, section, prefix in tables:
         print(f"\n## {title}\n\n| key | default | meaning |\n| --- | --- | --- |", *rows(section, prefix), sep="\n")

@@ -73,8 +73,8 @@ class Tokenizer:
 
     @cached_property
     def word_starts(self) -> list[int]:
-        """The tokens that begin with a space, as byte-level BPE and SentencePiece write it."""
-        return [number for token, number in self.vocabulary.items() if token.startswith(("\u0120", "\u2581", " "))]
+        """The tokens that begin with a stop, or with a space as byte-level BPE and SentencePiece write it."""
+        return [number for token, number in self.vocabulary.items() if token.startswith((*"\u0120\u2581 ", *".,;:!?"))]
 
     def encode(self, text: str) -> list[int]:
         return self.backend.encode(text, add_special_tokens=False).ids

@@ -26,7 +26,7 @@ from megastyle.parallel.mesh import join_mesh
 from megastyle.terminal import console, printable
 
 REAL = "real text"
-_METHOD = 1  # Raise it when decoding or a metric changes, so that kept results are worked out again.
+_METHOD = 2  # Raise it when decoding or a metric changes, so that kept results are worked out again.
 
 
 def evaluate(

@@ -13,11 +13,11 @@ from .portable import Lexicon, Steering
 
 DEFAULT_STRENGTH = 0.6
 GUIDED_CANDIDATES = 200
-_FAMILIAR_GUIDANCE = 0.1  # Guidance costs more fluency than the lexicon does, so it is kept for strange styles.
-_LEAST_WORD_BIAS = 0.6
+_LEAST_WORD_BIAS = 0.75
 _BANNED_RUN = 4
-_FADING, _REUSE_PENALTY = 0.5, 0.15
-_SHARPENING = 1.25  # With loops ruled out, likelier tokens are a gain.
+_FADING, _REUSE_PENALTY = 0.5, 0.3
+_STUTTER_TOKENS, _STUTTER_PENALTY = 2, 2.0
+_SHARPENING = 1.45  # With loops ruled out, likelier tokens are a gain.
 
 
 def choose_strength(strength: float | None, code_only: bool) -> float:
@@ -67,10 +67,12 @@ class Aids:
         penalty = _REUSE_PENALTY * uses
         if self.word_bias is not None:
             penalty += self.word_bias.gather(1, written).clamp(min=0) * (1 - _FADING**uses)
-        return logits.scatter_(1, written, logits.gather(1, written) - penalty)
+        logits.scatter_(1, written, logits.gather(1, written) - penalty)
+        latest = written[:, -_STUTTER_TOKENS:]
+        return logits.scatter_add_(1, latest, -_STUTTER_PENALTY * self.word_starts[latest].to(logits))
 
     def _ban_repeats(self, logits: Tensor, written: Tensor) -> Tensor:
-        """No new word may complete a run of tokens that has occurred. A ban inside a word would misspell it."""
+        """No new word or stop may complete a run of tokens that has occurred. A ban inside a word would misspell it."""
         history = torch.cat([self.prompts, written], 1)
         if history.shape[1] < _BANNED_RUN:
             return logits
@@ -102,7 +104,7 @@ def plan_aids(
         words = torch.stack([lexicon.echo(reference) for reference in references])
         assert steering.logits is not None
         steering = replace(steering, logits=(words + steering.logits) * (_LEAST_WORD_BIAS + strength))
-        strengths *= 1 - (1 - _FAMILIAR_GUIDANCE) * familiarity
+        strengths *= 1 - familiarity  # Guidance costs more fluency than the lexicon does.
     longest = max(map(len, prompts))
     padded = torch.tensor([[-1] * (longest - len(prompt)) + list(prompt) for prompt in prompts], device=codes.device)
     return steering, Aids(strengths, padded, steering.logits, word_starts)
