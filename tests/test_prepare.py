@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import megastyle
 from megastyle.data import input_files
 from megastyle.data import shards as shards_module
+from megastyle.data.bulk_encoder import BulkEncoder
 from megastyle.data.corpus import Corpus
 from megastyle.data.paragraphs import cut_paragraphs, tokenize
 from megastyle.data.tokenizer import Tokenizer
@@ -19,7 +20,7 @@ from tests.helpers import DOCUMENTS, RECORDS, cli, texts_of, write_folders, writ
 
 
 def cut(text, limit, tokenizer):
-    return list(cut_paragraphs(next(tokenize([text], tokenizer)), limit, tokenizer))
+    return list(cut_paragraphs(next(tokenize([text], BulkEncoder(tokenizer))), limit, tokenizer))
 
 
 def test_every_document_is_whole_and_in_one_split(tmp_path, prepare, monkeypatch):

@@ -3,10 +3,9 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import pairwise
-from typing import Any
+from dataclasses import dataclass
 
+from megastyle.data.bulk_encoder import BulkEncoder
 from megastyle.data.tokenizer import Tokenizer
 
 # Matches up to where a sentence or a line begins.
@@ -14,38 +13,23 @@ _BOUNDARY = re.compile(
     r"""[.!?…](?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|Jr|vs)\.)(?<!\bMrs\.)["'”’)\]]*+\s++(?![a-z])"""  # noqa: RUF001
     r"|[。！？]++[」』”]*+\s*+|\n\s*+"  # noqa: RUF001
 )
-_PIECES_AT_ONCE = 128
-_PIECE_CHARACTERS = 8000  # Tokenized in parallel, and short, because finding a character's token is a linear search.
 
 
-@dataclass
+@dataclass(frozen=True)
 class Tokenized:
-    tokens: list[int] = field(default_factory=list)
-    sentences: list[int] = field(default_factory=list)
+    tokens: list[int]
+    sentences: list[int]
     """Tokens that begin a sentence or a line, other than the first."""
-    breaks: list[int] = field(default_factory=list)
+    breaks: list[int]
     """Those among them that follow a blank line."""
 
 
-def tokenize(texts: Sequence[str], tokenizer: Tokenizer) -> Iterator[Tokenized]:
-    edges = [_piece_edges(text) for text in texts]
-    pieces = [text[start:end] for text, own in zip(texts, edges, strict=True) for start, end in pairwise(own)]
-    encodings = _encode(pieces, tokenizer)
-    for text, own in zip(texts, edges, strict=True):
-        document = Tokenized()
-        boundaries = _BOUNDARY.finditer(text)
-        boundary = next(boundaries, None)
-        for start, end in pairwise(own):
-            encoding = next(encodings)
-            while boundary and boundary.end() < end:
-                token = encoding.char_to_token(boundary.end() - start)
-                if token is not None:
-                    document.sentences.append(len(document.tokens) + token)
-                    if boundary.group().count("\n") > 1:
-                        document.breaks.append(document.sentences[-1])
-                boundary = next(boundaries, None)
-            document.tokens += encoding.ids
-        yield document
+def tokenize(texts: Sequence[str], encoder: BulkEncoder) -> Iterator[Tokenized]:
+    for text, (tokens, ends) in zip(texts, encoder.encode(texts), strict=True):
+        boundaries = list(_BOUNDARY.finditer(text))
+        starts = ends.searchsorted([boundary.end() for boundary in boundaries], side="right").tolist()
+        breaks = [start for start, boundary in zip(starts, boundaries, strict=True) if boundary[0].count("\n") > 1]
+        yield Tokenized(tokens.tolist(), starts, breaks)
 
 
 def cut_paragraphs(document: Tokenized, limit: int, tokenizer: Tokenizer) -> Iterator[tuple[list[int], list[int]]]:
@@ -64,21 +48,6 @@ def cut_paragraphs(document: Tokenized, limit: int, tokenizer: Tokenizer) -> Ite
         inside = document.sentences[bisect_right(document.sentences, start) : bisect_left(document.sentences, end)]
         yield document.tokens[start:end], [sentence - start for sentence in inside]
         start = end
-
-
-def _encode(pieces: list[str], tokenizer: Tokenizer) -> Iterator[Any]:
-    """A few at a time, because an encoding takes a hundred bytes for each token."""
-    for start in range(0, len(pieces), _PIECES_AT_ONCE):
-        yield from tokenizer.backend.encode_batch(pieces[start : start + _PIECES_AT_ONCE], add_special_tokens=False)
-
-
-def _piece_edges(text: str) -> list[int]:
-    edges = [0]
-    while len(text) - edges[-1] > _PIECE_CHARACTERS:
-        limit = edges[-1] + _PIECE_CHARACTERS
-        space = text.rfind(" ", edges[-1] + 1, limit)
-        edges.append(space if space > 0 else limit)
-    return [*edges, len(text)]
 
 
 def _last_within(candidates: list[int], earliest: int, latest: int) -> int | None:

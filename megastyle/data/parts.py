@@ -6,13 +6,14 @@ from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from megastyle.data.bulk_encoder import BulkEncoder
 from megastyle.data.documents import UNSORTED, Entry, Feed, Skipped
 from megastyle.data.paragraphs import cut_paragraphs, tokenize
 from megastyle.data.tokenizer import Tokenizer
@@ -42,6 +43,10 @@ class PartWriter:
     keep_lines: bool
     topics: Topics | None
 
+    @cached_property
+    def _encoder(self) -> BulkEncoder:
+        return BulkEncoder(self.tokenizer)
+
     def write(self, path: Path, feed: Feed, entries: Sequence[Entry]) -> None:
         with ThreadPoolExecutor(_THREADS) as pool:
             results = list(pool.map(partial(self._batch, feed), in_runs(entries, _BATCH_CHARACTERS)))
@@ -61,7 +66,7 @@ class PartWriter:
         documents = list(feed.documents(entries, skipped, self.keep_lines))
         tokens, sentences = _Lists("H" if self.tokenizer.size <= 2**16 else "I"), _Lists("H")
         kept, styles, ends = [], [], [0]
-        for document, found in zip(documents, tokenize([each.text for each in documents], self.tokenizer), strict=True):
+        for document, found in zip(documents, tokenize([each.text for each in documents], self._encoder), strict=True):
             if len(found.tokens) < 2:
                 skipped.add("texts of fewer than two tokens", document.origin)
                 continue

@@ -30,7 +30,6 @@ from megastyle.errors import UsageError
 from megastyle.files import PARTIAL, check_vacant, describe_files, digest, new_folder, read_manifest, write_manifest
 
 _PARAGRAPH_LIMITS = range(16, 2**16)
-CORES_OF_A_PROCESS = 4  # The Python between the tokenizer's calls cannot feed more.
 _METHOD = 1  # Raise it when parts would come out otherwise, so that none of an earlier release is resumed.
 
 
@@ -188,13 +187,10 @@ class _Preparation:
 
     @contextmanager
     def _helpers(self) -> Iterator[None]:
-        """More processes for a host with many cores. They keep quiet: this one meets any error that they do."""
+        """A process for each further core. They keep quiet: this one meets any error that they do."""
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-        processes = min(-(-cores // CORES_OF_A_PROCESS), sum(each.size for each in self.bundles) // PART_CHARACTERS)
-        command, environment = (
-            [sys.executable, "-m", __name__],
-            os.environ | {"RAYON_NUM_THREADS": str(CORES_OF_A_PROCESS)},
-        )
+        processes = min(cores, sum(each.size for each in self.bundles) // PART_CHARACTERS)
+        command, environment = [sys.executable, "-m", __name__], os.environ | {"RAYON_NUM_THREADS": "1"}
         helpers = []
         try:
             for _ in range(processes - 1):
