@@ -14,13 +14,14 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from benchmarks import decoding, operations, preparing, steps
+from benchmarks import decoding, operations, preparing, salsa, steps
 from benchmarks.case import DEVICE, DTYPE, Case
 from benchmarks.memory import peak_growth
 from megastyle.data.corpus import Corpus
 from megastyle.hardware import keep_freed_memory, measure_matrix_rate, synchronize
 
 BENCHMARKS = {**operations.BENCHMARKS, **steps.BENCHMARKS, **decoding.BENCHMARKS, **preparing.BENCHMARKS}
+BENCHMARKS |= salsa.BENCHMARKS
 
 
 def seconds_of(call: Callable[[], object]) -> float:

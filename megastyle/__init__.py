@@ -7,15 +7,18 @@ from megastyle.errors import Stopped, UsageError
 
 if TYPE_CHECKING:
     from megastyle.data.prepare import prepare
+    from megastyle.decoding.sentence_model import SentenceModel
     from megastyle.decoding.style_code import StyleCode
     from megastyle.decoding.style_model import Request, StyleModel
     from megastyle.evaluation.examination import evaluate
     from megastyle.pipeline.exporting import export
     from megastyle.pipeline.loading import load
+    from megastyle.pipeline.sentences import load_sentences
     from megastyle.pipeline.training import train
 
 __all__ = [
     "Request",
+    "SentenceModel",
     "Stopped",
     "StyleCode",
     "StyleModel",
@@ -23,6 +26,7 @@ __all__ = [
     "evaluate",
     "export",
     "load",
+    "load_sentences",
     "prepare",
     "train",
 ]
@@ -30,11 +34,13 @@ __all__ = [
 # Imported on first use, because torch alone takes over a second.
 _HOMES = {
     "Request": "decoding.style_model",
+    "SentenceModel": "decoding.sentence_model",
     "StyleCode": "decoding.style_code",
     "StyleModel": "decoding.style_model",
     "evaluate": "evaluation.examination",
     "export": "pipeline.exporting",
     "load": "pipeline.loading",
+    "load_sentences": "pipeline.sentences",
     "prepare": "data.prepare",
     "train": "pipeline.training",
 }

@@ -61,7 +61,7 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     assert installed(command, "demo").count("The old house stood") == 5
     installed(command, "export", "runs/demo", "--out", "export")
     assert (tmp_path / "export" / "portable.py").is_file()
-    assert (site / "megastyle/evaluation/report.html").is_file()
+    assert (site / "megastyle/evaluation/pages/style.html").is_file()
     assert (site / "megastyle/configs/studies/paper-3style.yaml").is_file()
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pydantic import BaseModel
 
 from megastyle.config.datasets import Holdout, Join, Source
-from megastyle.config.evaluation import Evaluation
+from megastyle.config.evaluation import Evaluation, SentenceEvaluation
 from megastyle.config.settings import Optimizer, Settings
 from megastyle.config.study import Study
 
@@ -37,7 +37,11 @@ def rows(section: BaseModel, prefix: str) -> Iterator[str]:
 if __name__ == "__main__":
     print(INTRODUCTION)
     tables = [(title, section, title) for title, section in [*Settings(), ("optimizer", Optimizer())]]
-    tables += [("evaluate", Evaluation(), ""), ("study", Study(), "")]
+    tables += [
+        ("evaluate", Evaluation(), ""),
+        ("evaluate, on sentences", SentenceEvaluation(), ""),
+        ("study", Study(), ""),
+    ]
     tables += [("a data set's source", Source(join=Join()), ""), ("a data set's hold-out", Holdout(), "holdout")]
     for title, section, prefix in tables:
         print(f"\n## {title}\n\n| key | default | meaning |\n| --- | --- | --- |", *rows(section, prefix), sep="\n")

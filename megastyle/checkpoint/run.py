@@ -46,10 +46,7 @@ class Run:
         self.folder, self.mesh = folder, mesh
         self.manifest = read_manifest(folder, "run", RUN_VERSION)
         self.shape = Gpt2Shape(**self.manifest["gpt2"])
-        try:
-            self.settings = Settings.model_validate(self.manifest["settings"])
-        except ValidationError as error:
-            raise UsageError(f"{folder} has settings of a newer megastyle. Upgrade it.") from error
+        self.settings = read_settings(self.manifest, folder)
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -82,6 +79,13 @@ class Run:
         elif not generator.own_encoder:
             load_tensors(generator.encoder, teacher.tensors().get, "teacher.trunk.")
         return generator
+
+
+def read_settings(manifest: dict[str, Any], folder: Path) -> Settings:
+    try:
+        return Settings.model_validate(manifest["settings"])
+    except ValidationError as error:
+        raise UsageError(f"{folder} has settings of a newer megastyle. Upgrade it.") from error
 
 
 def check_same_teacher(dependent: Checkpoint, teacher: Checkpoint) -> None:

@@ -10,7 +10,7 @@ from megastyle.parallel.launcher import announced_rank
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("words", nargs="*", default=[], metavar="RUN|key=value", help="runs, GPT-2s, outputs.jsonl files, and settings")
+    add("words", nargs="*", default=[], metavar="RUN|key=value", help="runs, GPT-2s, files of outputs, and settings")
     add("--corpus", required=True, type=Path, help="gives the requests, and the texts that the judges learn from")
     add("--out", required=True, type=Path, metavar="REPORT_DIR", help="a new folder, or an earlier report")
     add_judges_option(parser)
@@ -42,10 +42,19 @@ def print_scores(report: dict[str, Any], folder: Path) -> None:
 
     if announced_rank():
         return
-    names = ["style", "fluency", "distinct2", "copied4"]
+    of_sentences = report.get("kind") == "sentences"
+    names = (
+        ["forward", "reverse", "length", "bleu3", "self_bleu3"]
+        if of_sentences
+        else ["style", "fluency", "distinct2", "copied4"]
+    )
     columns = [Column(COLUMNS[name][0], justify="right", no_wrap=True) for name in names]
     table = Table(Column("system", overflow="fold"), *columns, box=None)
     for row in [report["real"], *report["systems"]]:
         table.add_row(printable(row["name"]), *(show(row["scores"][name], COLUMNS[name][1]) for name in names))
     Console(markup=False, emoji=False).print(table)
-    print(f"Wrote {folder / 'report.html'}, report.json, and requests.jsonl for other systems to answer.")
+    for row in report["systems"]:
+        if row.get("warning"):
+            print(printable(f"{row['name']}. {row['warning']}"))
+    requests = "" if of_sentences else " Other systems can answer requests.jsonl."
+    print(f"Wrote {folder / 'report.html'} and report.json.{requests}")

@@ -20,4 +20,4 @@ def run(arguments: Namespace) -> None:
     difference = export(
         arguments.run, arguments.out, reference=references or None, style=arguments.style, teacher=arguments.teacher
     )
-    print(f"Wrote {arguments.out}. Its log-probabilities are within {difference:.0e} of the source's.")
+    print(f"Wrote {arguments.out}. Loaded again, it is within {difference:.0e} of the source.")

@@ -61,4 +61,5 @@ def print_summary(summary: dict[str, Any], folder: Path) -> None:
         print(printable(f"Skipped {skipped['count']:,} {reason} (the first: {skipped['first']})."))
     tokens = sum(own["tokens"] for own in summary["styles"].values())
     size = f"{tokens:,} tokens of {summary['tokenizer']}, {summary['bytes'] / 1e6:,.0f} MB"
-    print(printable(f"{folder} holds {len(summary['styles'])} styles: {size}."))
+    content = f"{len(summary['styles'])} styles" if len(summary["styles"]) > 1 else "sentences without styles"
+    print(printable(f"{folder} holds {content}: {size}."))

@@ -8,12 +8,25 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import NoReturn
 
-from megastyle.cli import demo, evaluate, export, generate, inspect, prepare, questionnaire, study, train
+from megastyle.cli import (
+    bleu,
+    demo,
+    evaluate,
+    export,
+    generate,
+    inspect,
+    prepare,
+    questionnaire,
+    sentences,
+    study,
+    train,
+)
 from megastyle.errors import Stopped, UsageError, explain, suggest
 from megastyle.parallel.launcher import announced_rank
 
 COMMANDS = {"demo": demo, "prepare": prepare, "inspect": inspect, "train": train, "generate": generate}
 COMMANDS |= {"export": export, "evaluate": evaluate, "study": study, "questionnaire": questionnaire}
+COMMANDS |= {"sentences": sentences, "bleu": bleu}
 EXIT_MISTAKE, EXIT_STOPPED, EXIT_INTERRUPTED = 2, 75, 130
 _LEADER_FIRST_SECONDS = 5
 

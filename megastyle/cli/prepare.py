@@ -16,6 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--group-field", metavar="NAME", help="texts with one value of it stay in one split; also @file or @folder")
     add("--dataset", metavar="RECIPE", help="3style, 21style, open-3style or a YAML file; INPUT holds the downloads")
     add("--without", action="append", metavar="SOURCE", help="leaves one of the data set's sources out")
+    add("--sentences", action="store_true", help="a sentence on each line, with no styles: sentencepiece, 50 tokens")
     add("--tokenizer", metavar="NAME", help="a Hugging Face name or folder, or `sentencepiece` (default: GPT-2's)")
     add("--vocabulary", type=int, metavar="N", help="the tokens that sentencepiece learns (default: 8000)")
     add("--max-tokens", type=int, metavar="T", help="the longest paragraph (default: 512)")

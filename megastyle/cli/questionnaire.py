@@ -24,12 +24,15 @@ def run(arguments: Namespace) -> None:
 
     if arguments.out:
         count = write_questionnaires(arguments.folder, arguments.out, arguments.questions, arguments.seed)
-        print(f"Wrote three files of {count:,} questions in {arguments.out}. Hand out the CSV files; keep key.json.")
+        print(f"Wrote {count:,} questions in {arguments.out}. Hand out the CSV files; keep key.json.")
         return
     found = score_answers(arguments.folder, arguments.answers, arguments.encoding)
     if arguments.json:
         print(json.dumps(found))
         return
     for row in found["scores"]:
-        print(printable(f"{row['study']}, {row['system']}: {show(row['right'], 1)}% of {row['answers']} answers"))
-    print(f"{found['unanswered']} rows had no answer. 50% is guessing, which is the best score for fluency.")
+        score = f"{show(row['rating'], 2)} from" if "rating" in row else f"{show(row['right'], 1)}% of"
+        print(printable(f"{row['study']}, {row['system']}: {score} {row['answers']} answers"))
+    print(f"{found['unanswered']} rows had no answer.")
+    if "right" in found["scores"][0]:
+        print("50% is guessing, which is the best score for fluency.")

@@ -8,9 +8,7 @@ from megastyle.errors import UsageError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "recipe", help="a YAML file, or tiny, demo, small, large, miniature, paper-3style or paper-21style"
-    )
+    parser.add_argument("recipe", help="a YAML file, or a name such as tiny, small, large, paper-21style or salsa-aae")
     add_options(parser)
 
 

@@ -10,7 +10,7 @@ from megastyle.config.recipes import RECIPES, find_recipe, flatten, read_layers,
 from megastyle.config.settings import Section
 
 DATASETS = RECIPES / "datasets"
-Format = Literal["text", "jsonl", "json", "table", "parquet", "loose-jsonl", "key-value", "unescaped-csv"]
+Format = Literal["text", "lines", "jsonl", "json", "table", "parquet", "loose-jsonl", "key-value", "unescaped-csv"]
 
 
 def _compiles(pattern: str) -> str:
@@ -68,6 +68,8 @@ class Source(Section):
     """Styles whose texts are cut into their dialogues."""
     group_field: str | None = None
     """Texts with one value of it stay in one split."""
+    keep_repeats: bool = False
+    """Keeps a text as often as it occurs, though it may then land in two splits."""
     skip_bad_records: bool = True
     """Counts bad records instead of stopping at the first."""
 

@@ -43,3 +43,26 @@ class Evaluation(Section):
     precision: Precision = "auto"
     """Of the systems and of the judges."""
     judge: Judge = Judge()
+
+
+class PerplexityJudge(Section):
+    width: PositiveInt = 256
+    """Of the LSTM language models."""
+    epochs: PositiveFloat = 2.0
+    """Their passes over the sentences that they learn."""
+    lr: PositiveFloat = 1e-2
+    """Their highest learning rate."""
+
+
+class SentenceEvaluation(Section):
+    samples: Annotated[int, Field(ge=2)] = 10_000
+    """Sentences of each system, and the most held-out ones. Scores compare only at one number."""
+    forward_text: str | None = None
+    """A file of other sentences in the corpus's spelling, one on each line, for forward perplexity."""
+    temperatures: tuple[NonNegativeFloat, ...] = (0.6, 0.8, 1.0)
+    """A plain language model has a row for each."""
+    seed: NonNegativeInt = 0
+    """Fixes the samples and the intervals."""
+    precision: Precision = "auto"
+    """Of the systems and of the judges."""
+    judge: PerplexityJudge = PerplexityJudge()

@@ -155,6 +155,46 @@ class Generator(Section):
         return self
 
 
+class Sentences(Size):
+    method: Literal["aae", "arae", "lm"] | None = None
+    """Trains a model of sentences, in one stage. `lm` is a plain language model. Null trains for style instead."""
+    network: Literal["transformer", "lstm"] = "transformer"
+    """SALSA-TEXT's self-attention throughout, or its baselines' LSTMs and perceptrons."""
+    layers: PositiveInt = 3
+    """Of the encoder, and of the decoder. The `discriminator` section sizes the discriminator and the generator."""
+    width: PositiveInt = 304
+    """Of the embeddings and the layers."""
+    code_steps: PositiveInt = 51
+    """Vectors in a code. With one for each token and the end, codes are full. An LSTM has one."""
+    code_width: PositiveInt = 304
+    """Numbers in each of them."""
+    code_noise: NonNegativeFloat = 0.0
+    """Deviation of the noise on each number of a code, whose length is 1, before the decoder reads it."""
+    noise_width: PositiveInt = 100
+    """Numbers that the ARAE's generator starts from."""
+    word_dropout: Fraction = 0.1
+    """Share of the encoder's and the decoder's input tokens that are blanked."""
+    head_dropout: Fraction = 0.1
+    """Share of attention heads that a sentence goes without."""
+    word_shift: NonNegativeInt = 0
+    """The most places by which the encoder's input tokens are shuffled."""
+    adversarial_weight: NonNegativeFloat = 20.0
+    """Of the encoder's adversarial loss, against the summed reconstruction loss of a sentence."""
+    adversarial_warmup: NonNegativeInt = 0
+    """Steps over which that weight rises from zero, as a cube. Too early, it only makes the codes alike."""
+    discriminator_steps: PositiveInt = 1
+    """Updates of the discriminator in each step."""
+    gradient_penalty: NonNegativeFloat = 1.0
+    """Its weight in the loss of the ARAE's discriminator."""
+    optimizer: Optimizer = Optimizer()
+
+    @model_validator(mode="after")
+    def _an_lstm_has_one_step(self) -> Self:
+        if self.network == "lstm" and self.method != "lm" and self.code_steps != 1:
+            raise ValueError("an LSTM needs code_steps=1")
+        return self
+
+
 class Train(Section):
     steps: NonNegativeInt = 100_000
     """Steps of the last stage, the GAN. Raise it to go on with a finished run. At 0 the run is its teacher."""
@@ -200,5 +240,6 @@ class Settings(Section):
     comparator: Comparator = Comparator()
     generator: Generator = Generator()
     discriminator: LatentDiscriminator = LatentDiscriminator()
+    sentences: Sentences = Sentences()
     train: Train = Train()
     parallel: Parallel = Parallel()

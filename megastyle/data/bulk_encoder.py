@@ -1,9 +1,9 @@
 """Tokenizes many texts, and says where each token ends. Most words recur, so each is tokenized only once."""
 
 import re
-from array import array
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice, pairwise
+from collections.abc import Iterator, Sequence, Sized
+from itertools import chain, compress, islice, pairwise, repeat
+from operator import not_
 
 import numpy as np
 
@@ -12,9 +12,9 @@ from megastyle.data.tokenizer import Tokenizer
 _PIECE_CHARACTERS = 8000
 _PIECES_AT_ONCE = 128  # The tokenizer's own result takes a hundred bytes for each token.
 _REMEMBERED_WORDS, _LONGEST_REMEMBERED = 500_000, 32
+_WORDS_OF_A_THREAD, _ROW_BYTES = 256, 8
 _WORD = re.compile(r".[^ ]*+(?:(?<=\s) [^ ]*+)*+", re.DOTALL)  # Ends before a space that follows no other.
 _PROBE = "It's 3 o'clock,  and   12 345 (caf\xe9) - \"no!\" \n\n  So\tbe it. 中文 . End"
-_NO_TOKEN = -1
 
 
 class BulkEncoder:
@@ -25,32 +25,47 @@ class BulkEncoder:
     def encode(self, texts: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each text's tokens, and the character at which each of them ends."""
         pieces = [_pieces(text) for text in texts]
-        records = self._records(chain.from_iterable(pieces))
+        encoded = self._encode_pieces(chain.from_iterable(pieces))
         for own in pieces:
-            tokens, advances = np.frombuffer(b"".join(islice(records, len(own))), np.intc).reshape(-1, 2).T
-            real = tokens != _NO_TOKEN
-            yield tokens[real], advances.cumsum()[real]
+            rows, reached = [], 0
+            for piece, found in zip(own, encoded, strict=False):
+                rows.append(found + np.array([0, reached], np.int32))
+                reached += len(piece)
+            tokens, ends = np.concatenate(rows).T
+            yield tokens, ends
 
-    def _records(self, pieces: Iterator[str]) -> Iterator[bytes]:
+    def _encode_pieces(self, pieces: Iterator[str]) -> Iterator[np.ndarray]:
+        """For each piece, a row for each token: its number, and its end."""
         while some := list(islice(pieces, _PIECES_AT_ONCE)):
-            words = [_WORD.findall(piece) if self._by_words else [piece] for piece in some]
-            known = {word: self._remembered.get(word, b"") for word in set().union(*words)}
-            new = [word for word, record in known.items() if not record]
-            encodings = self.tokenizer.backend.encode_batch(new, add_special_tokens=False)
-            for word, encoding in zip(new, encodings, strict=True):
-                known[word] = _record(encoding.ids, encoding.offsets, len(word))
-                if len(word) <= _LONGEST_REMEMBERED and len(self._remembered) < _REMEMBERED_WORDS:
-                    self._remembered[word] = known[word]
-            yield from (b"".join(map(known.__getitem__, own)) for own in words)
+            by_piece = [_WORD.findall(piece) if self._by_words else [piece] for piece in some]
+            records = iter(self._look_up(list(chain.from_iterable(by_piece))))
+            for words in by_piece:
+                own = list(islice(records, len(words)))
+                rows, lengths = np.frombuffer(bytearray().join(own), np.int32).reshape(-1, 2), _lengths(words)
+                rows[:, 1] += (lengths.cumsum() - lengths).repeat(_lengths(own) // _ROW_BYTES)
+                yield rows
+
+    def _look_up(self, words: list[str]) -> list[bytes]:
+        """Each word's rows, as bytes. No line here runs Python for every word."""
+        found = list(map(self._remembered.get, words, repeat(b"")))
+        new = list(set(compress(words, map(not_, found))))
+        learned = dict(zip(new, self._tokenize(new), strict=True))
+        room = max(0, _REMEMBERED_WORDS - len(self._remembered))
+        self._remembered |= {word: learned[word] for word in new[:room] if len(word) <= _LONGEST_REMEMBERED}
+        return list(map(learned.get, words, found))
+
+    def _tokenize(self, words: list[str]) -> Iterator[bytes]:
+        size = _WORDS_OF_A_THREAD if self._by_words else 1
+        groups = [words[start : start + size] for start in range(0, len(words), size)]
+        encodings = self.tokenizer.backend.encode_batch(groups, is_pretokenized=True, add_special_tokens=False)
+        for group, encoding in zip(groups, encodings, strict=True):
+            rows = np.array([encoding.ids, [end for _, end in encoding.offsets]], np.int32).T.tobytes()
+            edges = _ROW_BYTES * np.searchsorted(encoding.word_ids, range(len(group) + 1))
+            yield from (rows[start:end] for start, end in pairwise(edges.tolist()))
 
 
-def _record(tokens: list[int], spans: list[tuple[int, int]], length: int) -> bytes:
-    """Pairs of a token and the characters by which it advances. In this form, texts are joined as bytes."""
-    numbers, reached = [], 0
-    for token, (_, end) in zip(tokens, spans, strict=True):
-        numbers += token, end - reached
-        reached = end
-    return array("i", numbers if reached == length else [*numbers, _NO_TOKEN, length - reached]).tobytes()
+def _lengths(items: Sequence[Sized]) -> np.ndarray:
+    return np.fromiter(map(len, items), np.int32, len(items))
 
 
 def _pieces(text: str) -> list[str]:

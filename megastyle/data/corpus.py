@@ -50,6 +50,7 @@ class Corpus:
             raise UsageError(f"The corpus is damaged: {damage}. Restore it, or run prepare again.")
         self.styles: list[str] = self.manifest["styles"]
         self.max_tokens: int = self.manifest["max_tokens"]
+        self.holds_sentences: bool = self.manifest.get("sentences", False)
         # The tokenizer's files are left out: their bytes change with the version of transformers.
         self.fingerprint = digest([self.styles, {name: files[name] for name in files if name.endswith(".arrow")}])
         self._index = _map(folder / INDEX)

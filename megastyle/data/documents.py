@@ -96,7 +96,7 @@ class Feed:
                 yield Document(text, style, origin, group)
 
     def _text(self, record: Record, keep_lines: bool) -> str:
-        names = [name for name in self.source.text if record.key(name)]
+        names = [name for name in self.source.text if record.has(name)]
         parts = []
         for name in names or self.source.text[:1]:
             if names and record.get(name) is None:

@@ -28,6 +28,12 @@ def _read_text(file: InputFile, wanted: Sequence[str]) -> Iterator[Record]:
     yield Record({"text": file.read()}, str(file))
 
 
+def _read_lines(file: InputFile, wanted: Sequence[str]) -> Iterator[Record]:
+    for number, line in enumerate(file.lines(), start=1):
+        if line.strip():
+            yield Record({"text": line}, f"{file}, line {number}")
+
+
 def _read_parquet(file: InputFile, wanted: Sequence[str]) -> Iterator[Record]:
     from pyarrow.parquet import ParquetFile
 
@@ -62,6 +68,7 @@ def _read_unescaped_csv(file: InputFile, wanted: Sequence[str]) -> Iterator[Reco
 
 READERS: dict[str, Callable[[InputFile, Sequence[str]], Iterator[Record]]] = {
     "text": _read_text,
+    "lines": _read_lines,
     "jsonl": read_json_lines,
     "json": read_json,
     "table": read_table,

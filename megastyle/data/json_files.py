@@ -43,7 +43,7 @@ def read_json(file: InputFile, wanted: Sequence[str]) -> Iterator[Record]:
     """A list of objects, objects one after another, or an object whose lists hold them."""
     for record in _objects(file):
         lists = [own for own in record.fields.values() if own and isinstance(own, list) and isinstance(own[0], dict)]
-        if not lists or any(map(record.key, wanted)):
+        if not lists or any(map(record.has, wanted)):
             yield record
             continue
         for number, item in enumerate((item for own in lists for item in own), start=1):

@@ -80,4 +80,4 @@ class OwnFiles:
             first = next(READERS[FORMATS[file.suffix]](file, self.source.text), None)
         except UsageError as error:
             return not (beside_texts or isinstance(error, NoSuchField))  # If it is kept, reading it tells the cause.
-        return bool(first and (first.problem or first.key(self.source.text[0])))
+        return bool(first and (first.problem or first.has(self.source.text[0])))

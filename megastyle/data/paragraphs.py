@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from megastyle.data.bulk_encoder import BulkEncoder
 from megastyle.data.tokenizer import Tokenizer
 
-# Matches up to where a sentence or a line begins.
+# Matches up to where a sentence or a line begins. With one set of characters in front, the search is far faster.
 _BOUNDARY = re.compile(
-    r"""[.!?…](?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|Jr|vs)\.)(?<!\bMrs\.)["'”’)\]]*+\s++(?![a-z])"""  # noqa: RUF001
-    r"|[。！？]++[」』”]*+\s*+|\n\s*+"  # noqa: RUF001
+    r"[.!?…。！？\n](?:"  # noqa: RUF001
+    r"""(?<=[.!?…])(?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|Jr|vs)\.)(?<!\bMrs\.)["'”’)\]]*+\s++(?![a-z])"""  # noqa: RUF001
+    r"|(?<=[。！？])[。！？]*+[」』”]*+\s*+|(?<=\n)\s*+)"  # noqa: RUF001
 )
 
 

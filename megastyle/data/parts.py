@@ -42,6 +42,8 @@ class PartWriter:
     max_tokens: int
     keep_lines: bool
     topics: Topics | None
+    sentences: bool
+    """A longer text is then left out, instead of being cut into paragraphs."""
 
     @cached_property
     def _encoder(self) -> BulkEncoder:
@@ -65,10 +67,13 @@ class PartWriter:
         skipped = Skipped()
         documents = list(feed.documents(entries, skipped, self.keep_lines))
         tokens, sentences = _Lists("H" if self.tokenizer.size <= 2**16 else "I"), _Lists("H")
-        kept, styles, ends = [], [], [0]
+        kept, styles, ends, repeats = [], [], [0], feed.source.keep_repeats
         for document, found in zip(documents, tokenize([each.text for each in documents], self._encoder), strict=True):
             if len(found.tokens) < 2:
                 skipped.add("texts of fewer than two tokens", document.origin)
+                continue
+            if self.sentences and len(found.tokens) > self.max_tokens:
+                skipped.add(f"sentences of more than {self.max_tokens} tokens", document.origin)
                 continue
             for paragraph, starts in cut_paragraphs(found, self.max_tokens, self.tokenizer):
                 tokens.append(paragraph)
@@ -79,7 +84,9 @@ class PartWriter:
             )
             ends.append(len(tokens.offsets) - 1)
         columns = {
-            "hash": pa.array([_hash(each.text) for each in kept], pa.uint64()),
+            "hash": pa.array(
+                [_hash(each.text + ascii(each.origin) if repeats else each.text) for each in kept], pa.uint64()
+            ),
             "group": pa.array([_hash(each.group) if each.group else 0 for each in kept], pa.uint64()),
             "style": pa.array(styles, pa.string()),
             "origin": pa.array([each.origin.encode(errors="replace") for each in kept], pa.string()),

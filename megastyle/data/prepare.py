@@ -21,6 +21,7 @@ from megastyle.data.holdout import split_styles
 from megastyle.data.own_files import OwnFiles
 from megastyle.data.parts import PartWriter, count_tokens, read_part
 from megastyle.data.releases import find_releases
+from megastyle.data.sentence_files import can_only_be_sentences, find_sentences
 from megastyle.data.shards import ShardWriter, write_index
 from megastyle.data.tokenizer import GPT2_TOKENIZER, Tokenizer
 from megastyle.data.topics import Topics
@@ -48,6 +49,7 @@ class Options:
     encoding: str
     keep_lines: bool
     skip_bad_records: bool
+    sentences: bool
 
     def __post_init__(self) -> None:
         if self.max_tokens not in _PARAGRAPH_LIMITS:
@@ -71,26 +73,31 @@ def prepare(
     group_field: str | None = None,
     dataset: str | Path | None = None,
     without: Sequence[str] = (),
-    tokenizer: str = GPT2_TOKENIZER,
+    sentences: bool = False,
+    tokenizer: str | None = None,
     vocabulary: int | None = None,
-    max_tokens: int = 512,
+    max_tokens: int | None = None,
     encoding: str = "utf-8",
     keep_lines: bool = False,
     skip_bad_records: bool = False,
     on_progress: Callable[[int], object] = lambda tokens: None,
 ) -> Corpus:
     """Turns files and folders of texts into a corpus in `out`. The same call resumes, or helps one that is running."""
+    paths = [Path(inputs)] if isinstance(inputs, str | Path) else list(map(Path, inputs))
+    sentences = sentences or (not dataset and can_only_be_sentences(paths))
+    usual_tokenizer, usual_length = (SENTENCEPIECE, 50) if sentences else (GPT2_TOKENIZER, 512)
     options = Options(
-        inputs=[str(inputs)] if isinstance(inputs, str | Path) else list(map(str, inputs)),
+        inputs=list(map(str, paths)),
+        sentences=sentences,
         out=str(out),
         text_field=text_field,
         style_field=style_field,
         group_field=group_field,
         dataset=str(dataset) if dataset else None,
         without=list(without),
-        tokenizer=str(tokenizer),
+        tokenizer=str(tokenizer or usual_tokenizer),
         vocabulary=vocabulary,
-        max_tokens=max_tokens,
+        max_tokens=usual_length if max_tokens is None else max_tokens,
         encoding=encoding,
         keep_lines=keep_lines,
         skip_bad_records=skip_bad_records,
@@ -103,14 +110,19 @@ class _Preparation:
     def __init__(self, options: Options):
         self.options, self.out, self.skipped = options, Path(options.out), Skipped()
         inputs = list(map(Path, options.inputs))
+        self.style_folders: list[str] = []
         if options.dataset:
             dataset = load_dataset(options.dataset)
             self.feeds = find_releases(dataset, inputs, options.without, options.encoding)
-            self.holdout, self.style_folders = dataset.holdout, []
+            self.holdout = dataset.holdout
         else:
             fields = {name: getattr(options, name) for name in ("style_field", "group_field", "skip_bad_records")}
-            own = OwnFiles(inputs, Source(text=(options.text_field,), **fields), options.encoding, self.skipped)
-            self.feeds, self.holdout, self.style_folders = own.feeds(), Holdout(), own.style_folders
+            source, self.holdout = Source(text=(options.text_field,), **fields), Holdout()
+            if options.sentences:
+                self.feeds = find_sentences(inputs, source, options.encoding, self.skipped)
+            else:
+                own = OwnFiles(inputs, source, options.encoding, self.skipped)
+                self.feeds, self.style_folders = own.feeds(), own.style_folders
         # What is learned from all the sources must be learned again when one of them changes.
         learns = options.tokenizer == SENTENCEPIECE or any(feed.source.classify for feed in self.feeds)
         settings = [
@@ -120,6 +132,7 @@ class _Preparation:
             options.max_tokens,
             options.encoding,
             options.keep_lines,
+            options.sentences,
         ]
         names = [bundle.name for feed in self.feeds for bundle in bundle_files(feed, settings)]
         self.identity = digest([names, self.holdout.model_dump()])
@@ -179,7 +192,7 @@ class _Preparation:
         tokenizer = Tokenizer(workspace.once(f"tokenizer-{self.shared_settings}", make_tokenizer))
         if any(feed.source.classify for feed in self.feeds):
             topics = Topics.load(workspace.once(f"topics-{self.shared_settings}", make_topics))
-        return PartWriter(tokenizer, options.max_tokens, options.keep_lines, topics)
+        return PartWriter(tokenizer, options.max_tokens, options.keep_lines, topics, options.sentences)
 
     def _documents(self, feeds: Sequence[Feed]) -> Iterator[Document]:
         for feed in feeds:
@@ -214,12 +227,16 @@ class _Preparation:
         with new_folder(self.out) as folder:
             shards = ShardWriter(folder, self.style_folders, self.skipped)
             documents = shards.write(parts)
-            _check_styles(documents, shards.tokens, options.max_tokens)
+            if options.sentences:
+                _check_sentences(documents, options.max_tokens)
+            else:
+                _check_styles(documents, shards.tokens, options.max_tokens)
             tokenizer.save(folder)
             manifest = {
                 "styles": list(documents),
                 "tokenizer": Path(options.tokenizer).name if Path(options.tokenizer).is_dir() else options.tokenizer,
                 "max_tokens": options.max_tokens,
+                "sentences": options.sentences,
                 "tokens": shards.tokens,
                 "inputs": self.identity,
                 "skipped": self.skipped.describe(),
@@ -228,6 +245,14 @@ class _Preparation:
                 | shards.files,
             }
             write_manifest(folder, "corpus", CORPUS_VERSION, manifest)
+
+
+def _check_sentences(documents: dict[str, np.ndarray], max_tokens: int) -> None:
+    if not documents or min(map(len, documents.values())) < 2:
+        raise UsageError(
+            f"The input has no styles, and fewer than two sentences of 2 to {max_tokens} tokens. Write a sentence on "
+            "each line, or give each style its own file or folder."
+        )
 
 
 def _check_styles(documents: dict[str, np.ndarray], tokens: Counter[str], max_tokens: int) -> None:

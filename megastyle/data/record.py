@@ -5,6 +5,8 @@ from typing import Any
 
 from megastyle.errors import UsageError
 
+_ABSENT = object()
+
 
 class NoSuchField(UsageError):
     """A record or a whole table lacks a field that is needed."""
@@ -13,6 +15,17 @@ class NoSuchField(UsageError):
 def plain_name(name: str) -> str:
     """A field's or a style's name, however it was typed."""
     return " ".join(name.replace("_", " ").split()).casefold()
+
+
+def _find(fields: dict[str, Any], name: str) -> Any:
+    """Failing a field of that very name, `graph.sentence` is a field inside a field."""
+    if name in fields:
+        return fields[name]
+    for key, value in fields.items():
+        if plain_name(key) == plain_name(name):
+            return value
+    outer, dot, inner = name.partition(".")
+    return _find(found, inner) if dot and isinstance(found := _find(fields, outer), dict) else _ABSENT
 
 
 @dataclass(frozen=True)
@@ -27,13 +40,11 @@ class Record:
             raise UsageError(f"{self.origin} {self.problem}")
         return self
 
-    def key(self, name: str) -> str | None:
-        if name in self.fields:
-            return name
-        return next((key for key in self.fields if plain_name(key) == plain_name(name)), None)
+    def has(self, name: str) -> bool:
+        return _find(self.fields, name) is not _ABSENT
 
     def get(self, name: str) -> Any:
-        return None if (key := self.key(name)) is None else self.fields[key]
+        return None if (value := _find(self.fields, name)) is _ABSENT else value
 
     def require(self, name: str, kinds: type | tuple[type, ...], remedy: str) -> Any:
         value = self.get(name)

@@ -1,8 +1,10 @@
 """The keys and values of a batch that is being decoded, allocated once."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from megastyle.kernels.attention import packed_attention
 from megastyle.kernels.packing import Packing
@@ -12,6 +14,7 @@ class KeyValueCache:
     """The first pass takes whole prompts, packed. Each pass after an `advance` takes one token of each sequence."""
 
     def __init__(self, prompts: Packing, new_tokens: int):
+        self.kept: dict[nn.Module, Any] = {}
         self._layers: dict[int, tuple[Tensor, Tensor]] = {}
         self._capacity = max(prompts.lengths) + new_tokens
         self._longest, self._even = max(prompts.lengths), len(set(prompts.lengths)) == 1

@@ -34,7 +34,7 @@ def decode(
     aids: Aids | None = None,
 ) -> Iterator[list[int | None]]:
     """Yields each prompt's next token, or None once its text has ended."""
-    count, device = len(prompts), decoder.trunk.position_embedding.device
+    count, device = len(prompts), decoder.output.weight.device
     sequences = [prompt.tokens for prompt in prompts]
     styled = steering is not UNSTEERED or any(len(prompt.tokens) > len(prompt.context) for prompt in prompts)
     word_bias, steering = steering.logits, replace(steering, logits=None)

@@ -16,8 +16,11 @@ def choose_tokens(logits: Tensor, uniforms: Tensor, options: Decoding) -> Tensor
     """Inverts each row's distribution at its own random number, so that rows do not affect one another."""
     if options.temperature == 0:
         return logits.argmax(-1)
-    best, tokens = logits.topk(min(options.top_k or logits.shape[-1], logits.shape[-1]))
-    probabilities = ((best.double() - best[:, :1]) / options.temperature).softmax(-1)
+    if options.top_k or options.top_p < 1:
+        best, tokens = logits.topk(min(options.top_k or logits.shape[-1], logits.shape[-1]))
+    else:  # Nothing is cut off, so nothing need be sorted.
+        best, tokens = logits, torch.arange(logits.shape[-1], device=logits.device).expand_as(logits)
+    probabilities = ((best.double() - best.amax(-1, keepdim=True)) / options.temperature).softmax(-1)
     if options.top_p < 1:
         probabilities *= probabilities.cumsum(-1) - probabilities < options.top_p
     cumulative = probabilities.cumsum(-1)

@@ -1,6 +1,5 @@
 """One evaluation: its cases, its judges, and the results that it keeps so as to resume."""
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property, partial
@@ -9,23 +8,22 @@ from typing import Any
 
 import torch
 
-from megastyle.config.evaluation import Evaluation
+from megastyle.config.evaluation import Evaluation, SentenceEvaluation
 from megastyle.config.recipes import flatten, validate
 from megastyle.data.corpus import Corpus
 from megastyle.data.tokenizer import Tokenizer
 from megastyle.evaluation.cases import draw_cases
 from megastyle.evaluation.judge_training import ensure_judge
 from megastyle.evaluation.judges import Judges
-from megastyle.evaluation.report import claim_folder, training_curves, write_report
+from megastyle.evaluation.report import REAL, claim_folder, keep, training_curves, write_report
 from megastyle.evaluation.scoring import Scorer
+from megastyle.evaluation.sentence_examination import SentenceExamination
 from megastyle.evaluation.systems import System, Systems, name_sources
-from megastyle.files import digest, replace_file
 from megastyle.hardware import keep_freed_memory
 from megastyle.parallel.launcher import detect_launch
 from megastyle.parallel.mesh import join_mesh
 from megastyle.terminal import console, printable
 
-REAL = "real text"
 _METHOD = 2  # Raise it when decoding or a metric changes, so that kept results are worked out again.
 
 
@@ -37,10 +35,12 @@ def evaluate(
     *,
     judges: str | Path | None = None,
 ) -> dict[str, Any]:
-    """Scores runs, GPT-2s and JSON Lines files of outputs. Returns what it writes to report.json."""
+    """Scores runs, GPT-2s and files of outputs. Returns what it writes to report.json."""
     listed = [str(sources)] if isinstance(sources, str | Path) else list(map(str, sources))
-    settings = validate(Evaluation, flatten(overrides or {}))
-    examination = Examination(Corpus(Path(corpus)), settings, Path(out), Path(judges) if judges else None)
+    opened, entries, home = Corpus(Path(corpus)), flatten(overrides or {}), Path(judges) if judges else None
+    if opened.holds_sentences:
+        return SentenceExamination(opened, validate(SentenceEvaluation, entries), Path(out), home).report(listed)
+    examination = Examination(opened, validate(Evaluation, entries), Path(out), home)
     named = zip(listed, name_sources(listed), strict=True)
     return examination.report([row for source in named for row in examination.systems.of_source(*source)])
 
@@ -102,10 +102,4 @@ class Examination:
 
     def _kept(self, folder: Path, identity: Any, compute: Callable[[], Any]) -> Any:
         circumstances = [asdict(case) for case in self.cases], self.settings.seed, self.scorer.judges.fingerprint
-        path = folder / "results" / f"{digest([_METHOD, identity, circumstances])}.json"
-        if (kept := self.mesh.on_leader(lambda: json.loads(path.read_bytes()) if path.is_file() else None)) is not None:
-            return kept
-        with torch.no_grad():
-            result = compute()
-        self.mesh.on_leader(lambda: replace_file(path, json.dumps(result)))
-        return result
+        return keep(folder, [_METHOD, identity, circumstances], torch.no_grad()(compute), self.mesh)

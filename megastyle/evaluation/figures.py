@@ -45,6 +45,20 @@ def style_against_fluency(real: Row, systems: Sequence[Row]) -> str:
         return _as_svg(figure)
 
 
+def sentence_lengths(real: Row, systems: Sequence[Row]) -> str:
+    with _drawing():
+        figure = Figure((8, 3.2), layout="constrained")
+        axes, handles = figure.subplots(), {}
+        for row, (marker, colour) in [(real, ("*", "black")), *zip(systems, _looks(), strict=False)]:
+            words, shares = zip(
+                *((length, 100 * count / row["samples"]) for length, count in row["lengths"]), strict=True
+            )
+            (handles[row["name"]],) = axes.plot(words, shares, color=colour, marker=marker, ms=3, linewidth=1)
+        axes.set(xlabel="words", ylabel="sentences (%)")
+        figure.legend(handles.values(), handles.keys(), loc="outside right upper")
+        return _as_svg(figure)
+
+
 def training(systems: Sequence[Row]) -> str | None:
     names = list(dict.fromkeys(name for row in systems for name in row["training"]))
     if not names:

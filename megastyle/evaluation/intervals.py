@@ -30,6 +30,13 @@ def ratio(fractions: Sequence[Fraction], seed: int, scale: float = 1.0) -> Estim
     return Estimate(value=float(scale * parts[:, 0].sum() / parts[:, 1].sum()), low=low, high=high)
 
 
+def mean(values: Sequence[float]) -> Estimate:
+    """By Student's t. One value has no interval."""
+    value, count = float(np.mean(values)), len(values)
+    half = float(student.ppf(0.975, count - 1) * np.std(values, ddof=1) / count**0.5) if count > 1 else 0.0
+    return Estimate(value=value, low=value - half, high=value + half)
+
+
 def percentage(fractions: Sequence[Fraction], seed: int) -> Estimate | None:
     """Of successes. The bootstrap has no width at 0 or 100, so the interval is never narrower than Wilson's."""
     if (found := ratio(fractions, seed, 100)) is None:

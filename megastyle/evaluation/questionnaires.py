@@ -2,14 +2,16 @@
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from megastyle.data.input_files import InputFile
+from megastyle.data.record import Record
 from megastyle.data.tables import read_table, write_table
 from megastyle.errors import UsageError
 from megastyle.evaluation.intervals import percentage
+from megastyle.evaluation.likert import CRITERIA, LIKERT, score_likert, write_likert
 from megastyle.evaluation.report import read_report
 from megastyle.files import digest, new_folder, read_manifest, write_manifest
 
@@ -22,45 +24,63 @@ QUESTIONS = {
 
 
 def write_questionnaires(report_folder: Path, out: Path, per_system: int, seed: int) -> int:
-    """A CSV file for each study, and key.json, which those who answer must not see. Returns each file's questions."""
-    report, chance = read_report(report_folder), random.Random(seed)
-    systems, cases = [row for row in report["systems"] if not row.get("minor")], report["cases"]
-    if not systems:
+    """A CSV file for each study, and key.json, which those who answer must not see. Returns all their questions."""
+    report = read_report(report_folder)
+    if not report["systems"]:
         raise UsageError(f"{report_folder} has no system's outputs. Run evaluate with a run first.")
     if per_system < 1:
         raise UsageError(f"--questions is {per_system}; it must be 1 or more.")
-    asked = [(system, case) for case in chance.sample(cases, min(per_system, len(cases))) for system in systems]
     # Ids tell one questionnaire from another, so that answers are never scored with the wrong key.
     edition = "q" + digest([report, per_system, seed])[:6]
-    key: dict[str, dict[str, str]] = {}
+    write = write_likert if report.get("kind") == "sentences" else _write_choices
     with new_folder(out) as folder:
-        for study, question in QUESTIONS.items():
-            rows = []
-            for system, case in chance.sample(asked, len(asked)):
-                other = chance.choice([each for each in cases if each["style"] != case["style"]])
-                text, right, wrong = _question(study, system["texts"][case["id"]], case, other)
-                answer, name = chance.choice("AB"), f"{edition}-{len(key) + 1}"
-                key[name] = {"study": study, "system": system["name"], "answer": answer}
-                rows.append([name, question, text, *((right, wrong) if answer == "A" else (wrong, right)), ""])
-            write_table(folder / f"{study}.csv", ["id", "question", "text", "A", "B", "answer"], rows)
+        key = write(report, folder, per_system, random.Random(seed), edition)
         write_manifest(folder, "key", KEY_VERSION, {"questions": key})
-    return len(asked)
+    return len(key)
 
 
 def score_answers(folder: Path, files: Sequence[Path], encoding: str = "utf-8") -> dict[str, Any]:
-    """For each study and system, the percentage of answers that chose the person's text or the wanted style."""
     key = read_manifest(folder, "key", KEY_VERSION)["questions"]
+
+    def answers(*columns: str) -> Iterator[tuple[str, Record]]:
+        for path in files:
+            for record in read_table(InputFile(path, encoding), ["id", *columns], complete=True):
+                if (name := record.check().fields.get("id", "").casefold()) not in key:
+                    raise UsageError(
+                        f"{record.origin}: '{name}' is no question of {folder}. Restore the id, or remove the row."
+                    )
+                yield name, record
+
+    if any(question["study"] == LIKERT for question in key.values()):
+        return score_likert(key, answers(*CRITERIA))
+    return _score_choices(key, answers("answer"))
+
+
+def _write_choices(
+    report: dict[str, Any], folder: Path, per_system: int, chance: random.Random, edition: str
+) -> dict[str, Any]:
+    systems, cases = [row for row in report["systems"] if not row.get("minor")], report["cases"]
+    asked = [(system, case) for case in chance.sample(cases, min(per_system, len(cases))) for system in systems]
+    key: dict[str, dict[str, str]] = {}
+    for study, question in QUESTIONS.items():
+        rows = []
+        for system, case in chance.sample(asked, len(asked)):
+            other = chance.choice([each for each in cases if each["style"] != case["style"]])
+            text, right, wrong = _question(study, system["texts"][case["id"]], case, other)
+            answer, name = chance.choice("AB"), f"{edition}-{len(key) + 1}"
+            key[name] = {"study": study, "system": system["name"], "answer": answer}
+            rows.append([name, question, text, *((right, wrong) if answer == "A" else (wrong, right)), ""])
+        write_table(folder / f"{study}.csv", ["id", "question", "text", "A", "B", "answer"], rows)
+    return key
+
+
+def _score_choices(key: dict[str, Any], answers: Iterable[tuple[str, Record]]) -> dict[str, Any]:
+    """For each study and system, the percentage of answers that chose the person's text or the wanted style."""
     right: Counter[str] = Counter()
     given: Counter[str] = Counter()
     blank = 0
-    tables = (read_table(InputFile(path, encoding), ["id", "answer"], complete=True) for path in files)
-    for record in (record.check() for table in tables for record in table):
-        name, answer = (record.fields.get(column, "") for column in ("id", "answer"))
-        if (name := name.casefold()) not in key:
-            raise UsageError(
-                f"{record.origin}: '{name}' is no question of {folder}. Restore the id, or remove the row."
-            )
-        if answer.upper() not in ("A", "B", ""):
+    for name, record in answers:
+        if (answer := record.fields.get("answer", "")).upper() not in ("A", "B", ""):
             raise UsageError(f"{record.origin}: the answer is '{answer}'. Write A or B, or leave it empty.")
         blank += not answer
         given[name] += bool(answer)

@@ -76,6 +76,21 @@ class Packing:
         members = self.owners == torch.arange(len(self), device=self.device)[:, None]
         return members.to(values.dtype) @ values / self.bounds.diff()[:, None]
 
+    def pad(self, values: Tensor) -> Tensor:
+        """(tokens, ...) to (sequences, the longest's tokens, ...), with zeros after the shorter ones."""
+        size = len(self), max(self.lengths)
+        if self.tokens < size[0] * size[1]:
+            values = values.new_zeros(size[0] * size[1], *values.shape[1:]).index_copy_(0, self._padded_places, values)
+        return values.unflatten(0, size)
+
+    def unpad(self, padded: Tensor) -> Tensor:
+        rows = padded.flatten(0, 1)
+        return rows if len(rows) == self.tokens else rows.index_select(0, self._padded_places)
+
+    @cached_property
+    def _padded_places(self) -> Tensor:
+        return self.owners * max(self.lengths) + self.positions
+
     def share(self, group: Group) -> "Packing":
         """What `collectives.share` leaves this rank of each sequence. Padding counts to the last one."""
         if group.size == 1:

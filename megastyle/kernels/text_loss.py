@@ -14,7 +14,7 @@ from torch import Tensor
 from megastyle.parallel.collectives import fan_out
 from megastyle.parallel.mesh import Group
 
-CHUNK_TOKENS = {"cpu": 1024, "cuda": 8192}
+CHUNK_TOKENS = {"cpu": 896, "cuda": 8192}
 _BLOCK_WORDS, _BLOCK_TOKENS = 1024, 8
 _NEVER = -30000.0  # The logit of a padding row. It is finite, so that 0 times it is 0.
 
@@ -121,6 +121,16 @@ def _gradient_kernel(features: Tensor) -> Callable[..., tuple[Tensor, Tensor, Te
     return text_loss_triton.logit_gradient
 
 
+def _add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
+    """`total` is in fp32. A CPU widens a whole term before it adds it, so there the terms are small."""
+    if right.dtype == total.dtype:
+        total.addmm_(left, right)
+        return
+    rows = len(total) if total.is_cuda else _BLOCK_WORDS
+    for own, part in zip(total.split(rows), left.split(rows), strict=True):
+        own.add_(part @ right)
+
+
 class _TextLoss(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -153,9 +163,9 @@ class _TextLoss(torch.autograd.Function):
         d_features = torch.empty_like(features) if training and ctx.needs_input_grad[0] else None
         d_weight = torch.zeros_like(weight, dtype=torch.float32) if training and ctx.needs_input_grad[1] else None
         sums = features.new_zeros(2, dtype=torch.float32)
-        kernel, size = _gradient_kernel(features), CHUNK_TOKENS[features.device.type]
-        for start in range(0, len(features), size):
-            chunk = slice(start, start + size)
+        kernel, chunks = _gradient_kernel(features), -(-len(features) // CHUNK_TOKENS[features.device.type])
+        for number in range(chunks):
+            chunk = slice(number * len(features) // chunks, (number + 1) * len(features) // chunks)
             logits, own_targets = project(features[chunk], matrix), targets[chunk] - first_column
             taught = None if teacher is None else project(teacher.features[chunk], taught_matrix)
             columns, held = _own_columns(own_targets, logits)
@@ -164,12 +174,12 @@ class _TextLoss(torch.autograd.Function):
                 logits, taught, own_targets, weights, merge if group.size > 1 else _alone
             )
             sums += (normalizer - group.sum_(torch.stack([chosen, expected]))).sum(1)
+            del logits, taught  # Or they would still be held when the next are made.
             if d_features is not None:
                 torch.mm(gradient, matrix, out=d_features[chunk])
-            if d_weight is not None and exact:
-                d_weight.addmm_(gradient.T, features[chunk])
-            elif d_weight is not None:
-                d_weight += gradient.T @ features[chunk]
+            if d_weight is not None:
+                _add_product(d_weight, gradient.T, features[chunk])
+            del gradient
         ctx.gradients, ctx.dtype = (d_features, d_weight), weight.dtype
         lm, distill = sums[0].clone(), sums[1] * (teacher is not None)
         ctx.mark_non_differentiable(lm, distill)

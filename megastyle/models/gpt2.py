@@ -1,6 +1,7 @@
 """GPT-2, as the paper divides it: a feature extractor and an output layer."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from megastyle.kernels.packing import Packing
 from megastyle.kernels.text_loss import LM_ALONE, LossWeights, Projection, TextLoss, centre_rows, text_loss
 from megastyle.models.portable import UNSTEERED, Steering
-from megastyle.models.transformer import INIT_STD, Cache, Execution, Stack, StackShape
+from megastyle.models.transformer import AS_GPT2, INIT_STD, Cache, Design, Execution, Stack, StackShape
 from megastyle.parallel.layers import Embedding, Linear, random_weight
 from megastyle.parallel.mesh import Group
 from megastyle.parallel.splits import WHOLE, Split
@@ -25,11 +26,11 @@ class Gpt2Shape(StackShape):
 class Trunk(nn.Module):
     """Tokens to features."""
 
-    def __init__(self, shape: Gpt2Shape, execution: Execution):
+    def __init__(self, shape: Gpt2Shape, execution: Execution, design: Design = AS_GPT2):
         super().__init__()
         self.token_embedding = Embedding(shape.vocabulary, shape.width, execution.group, INIT_STD)
         self.position_embedding = random_weight(shape.positions, shape.width, INIT_STD / 2, WHOLE)
-        self.stack = Stack(shape, execution)
+        self.stack = Stack(shape, execution, design)
 
     def forward(
         self, ids: Tensor, packing: Packing, steering: Steering = UNSTEERED, cache: Cache | None = None
@@ -85,8 +86,9 @@ class OutputLayer(Linear):
 
 
 class Gpt2(nn.Module):
-    def __init__(self, shape: Gpt2Shape, execution: Execution):
+    def __init__(self, shape: Gpt2Shape, execution: Execution, trunk: Any = None):
+        """Another `trunk` must be called as `Trunk` is, and have its `token_embedding`."""
         super().__init__()
         self.shape, self.execution = shape, execution
-        self.trunk = Trunk(shape, execution)
+        self.trunk: Trunk = trunk or Trunk(shape, execution)
         self.output = OutputLayer(shape, execution.group, self.trunk.token_embedding.weight if shape.tied else None)

@@ -121,6 +121,10 @@ class Steering:
     """Model D: (norms, 2, width), for the norms in order. Those past its end stay plain."""
     logits: Tensor | None = None
     """From the lexicon: (vocabulary), added to every prediction."""
+    memory: Tensor | None = None
+    """For a decoder of sentences: (steps, width), which every token reads."""
+    kept_heads: Tensor | None = None
+    """Head dropout: (layers, 2, heads), a factor for each head of self-attention and of attention to the memory."""
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Steering":
         fields: dict[str, Any] = {name: change(value) for name, value in vars(self).items() if torch.is_tensor(value)}

@@ -63,5 +63,7 @@ def load_tensors(network: nn.Module, find: Callable[[str], Tensor | None], prefi
                 f"The saved weight {prefix + name} has shape {list(part.shape)}, but the model's settings "
                 f"call for {list(tensor.shape)}. Restore the settings that it was saved with."
             )
-        # Swapping keeps the object, and so keeps tied weights tied.
-        torch.utils.swap_tensors(tensor, nn.Parameter(part) if isinstance(tensor, nn.Parameter) else part.detach())
+        if tensor.is_meta:  # Swapping keeps the object, and so keeps tied weights tied.
+            torch.utils.swap_tensors(tensor, nn.Parameter(part) if isinstance(tensor, nn.Parameter) else part.detach())
+        else:
+            tensor.data = part

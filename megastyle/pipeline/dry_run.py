@@ -26,6 +26,7 @@ from megastyle.parallel.mesh import ALONE, Group, Mesh, check_ranks
 from megastyle.pipeline.job import Job, plan_job
 from megastyle.tasks.comparator import ComparatorTask
 from megastyle.tasks.language_model import LanguageModelTask
+from megastyle.tasks.sentences import sentence_task
 from megastyle.tasks.style_gan import StyleGanTask
 from megastyle.training.task import Cost, Task
 
@@ -98,7 +99,7 @@ def print_plan(settings: Settings, corpus_folder: Path | None, ranks: int | None
 def _text_loss_bytes(job: Job, stage: str, cost: Cost, size: int, device: torch.device) -> float:
     if not cost.logit_tokens:
         return 0
-    models = 2 if stage == GAN and job.settings.generator.distill_weight else 1
+    models = 2 if stage == GAN and not job.settings.sentences.method and job.settings.generator.distill_weight else 1
     # For each model a chunk of logits, and in bf16 the centred matrix.
     chunk = min(cost.logit_tokens, CHUNK_TOKENS[device.type]) * size
     centred = job.shape.width * size * (size < 4)
@@ -115,6 +116,8 @@ def _dtype(settings: Settings, device: torch.device) -> torch.dtype:
 
 def _empty_task(job: Job, stage: str, group: Group) -> Task:
     with torch.device("meta"):
+        if job.settings.sentences.method:
+            return sentence_task(job.settings, job.shape, job.corpus.tokenizer, job.execution(group))
         teacher = Gpt2(job.shape, job.execution(group))
         if stage == TEACHER:
             return LanguageModelTask(teacher, job.settings)

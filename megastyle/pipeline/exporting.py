@@ -20,6 +20,7 @@ from megastyle.parallel.splits import whole_tensors
 from megastyle.pipeline.folding import fold_style
 from megastyle.pipeline.loading import EXPORT_VERSION, load, load_teacher
 from megastyle.pipeline.model_cards import model_card
+from megastyle.pipeline.sentences import export_sentences, is_sentence_model
 
 TOLERANCE = 1e-3
 _CODE_FILES = ("modeling_megastyle.py", "portable.py", "aids.py")
@@ -36,6 +37,8 @@ def export(
     """
     if teacher and (reference or style):
         raise UsageError("The teacher has no style. Give either --teacher or --reference.")
+    if is_sentence_model(Path(source)) and not (teacher or reference or style):
+        return export_sentences(Path(source), Path(out))
     with new_folder(Path(out)) as folder:
         model = load_teacher(source) if teacher else load(source, precision="fp32", device="cpu")
         if not teacher and model.generator is None:

@@ -11,6 +11,7 @@ from megastyle.data.corpus import Corpus
 from megastyle.data.sampler import divide_batch
 from megastyle.data.tokenizer import stored_vocabulary
 from megastyle.errors import UsageError
+from megastyle.models.autoencoder import sentence_shape
 from megastyle.models.gpt2 import Gpt2Shape
 from megastyle.models.transformer import Execution
 from megastyle.parallel.mesh import Group, Mesh
@@ -24,6 +25,8 @@ class Job:
 
     def steps(self, stage: str) -> int:
         settings = self.settings
+        if settings.sentences.method:
+            return settings.train.steps * (stage == GAN)
         comparator = settings.comparator.steps if settings.generator.style_weight else 0
         return {TEACHER: settings.teacher.steps, COMPARATOR: comparator, GAN: settings.train.steps}[stage]
 
@@ -42,6 +45,9 @@ class Job:
 def plan_job(settings: Settings, corpus: Corpus, mesh: Mesh, out: Path | None) -> Job:
     """`out` is None for a dry run, which needs no weights."""
 
+    if settings.sentences.method:
+        return _plan_sentences(settings, corpus, mesh.data)
+
     # The leader alone looks: NFS would remember for the others that the run does not exist yet.
     def settle_shape() -> dict[str, Any]:
         # A run under way needs neither the hub nor the runs that it copied its stages from.
@@ -56,6 +62,21 @@ def plan_job(settings: Settings, corpus: Corpus, mesh: Mesh, out: Path | None) -
     _check_styles(job)
     _check_layout(job, mesh.data)
     return job
+
+
+def _plan_sentences(settings: Settings, corpus: Corpus, data: Group) -> Job:
+    if settings.parallel.tensor > 1 or settings.parallel.zero == 3:
+        raise UsageError(
+            "Spectral norms and gradient penalties need whole weights. For a model of sentences, set parallel.tensor=1 "
+            "and parallel.zero=1 or 2."
+        )
+    if not settings.train.steps:
+        raise UsageError("train.steps=0 would leave a model of sentences untrained. Raise it.")
+    if corpus.tokenizer.end_of_text is None:
+        raise UsageError("The corpus's tokenizer has no token to end a sentence. Run prepare with --sentences.")
+    divide_batch(settings.train.batch_size, settings.train.micro_batch_size, data)
+    longest = min(settings.data.max_tokens, corpus.max_tokens)
+    return Job(settings, corpus, sentence_shape(settings.sentences, corpus.tokenizer.size, longest))
 
 
 def _find_shape(settings: Settings, corpus: Corpus, weights: bool) -> Gpt2Shape:
@@ -96,6 +117,11 @@ def _check_lengths(job: Job) -> None:
 
 
 def _check_styles(job: Job) -> None:
+    if job.corpus.holds_sentences and (job.steps(COMPARATOR) or job.steps(GAN)):
+        raise UsageError(
+            f"{job.corpus.folder} holds sentences without styles, which suit salsa-aae. For this recipe, prepare a "
+            "corpus with a file or folder for each style."
+        )
     if len(job.corpus.style_numbers(job.settings.data.styles)) < 2 and (job.steps(COMPARATOR) or job.steps(GAN)):
         raise UsageError(
             "data.styles names one style, and the comparator and the GAN contrast two or more. "

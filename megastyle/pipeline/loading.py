@@ -16,6 +16,7 @@ from megastyle.models.gpt2 import Gpt2
 from megastyle.models.transformer import Execution
 from megastyle.parallel.mesh import Mesh
 from megastyle.parallel.splits import load_tensors
+from megastyle.pipeline.sentences import is_sentence_model
 
 EXPORT_VERSION = 1
 
@@ -24,6 +25,8 @@ def load(source: str | Path, *, precision: Precision = "auto", device: str | tor
     """`source` is a run, an export, or a Hugging Face GPT-2 (a folder or a hub name)."""
     device = default_device() if device is None else torch.device(device)
     dtype = compute_dtype(precision, device)
+    if is_sentence_model(Path(source)):
+        raise UsageError(f"{source} is a model of sentences. Use `megastyle sentences`, or megastyle.load_sentences.")
     model = _open_run(Path(source)) if is_run(Path(source)) else _open_pretrained(str(source))
     if dtype != torch.float32:
         model.decoder.output.centre()

@@ -28,6 +28,7 @@ from megastyle.parallel.splits import load_tensors, whole_tensors
 from megastyle.pipeline.job import Job, plan_job
 from megastyle.tasks.comparator import ComparatorTask
 from megastyle.tasks.language_model import LanguageModelTask
+from megastyle.tasks.sentences import sentence_task
 from megastyle.tasks.style_gan import StyleGanTask
 from megastyle.terminal import console
 from megastyle.training.stopping import StopRequests
@@ -45,7 +46,7 @@ def train_stages(settings: Settings, corpus: Corpus, out: Path, stop: StopReques
             f"Training {out} on {mesh.world.size} {mesh.device.type} rank{'s' * (mesh.world.size > 1)} "
             f"(tensor {mesh.tensor.size} x data {mesh.data.size}, ZeRO {settings.parallel.zero})."
         )
-        if len(corpus.documents("validation")) < 2:
+        if len(corpus.documents("validation")) < min(2, len(corpus.styles)):
             stages.say("The corpus is too small to hold texts out, so there is no validation.")
         stages.train_all()
         stages.say(f"{out} is trained to step {settings.train.steps}.")
@@ -62,6 +63,9 @@ class _Stages:
 
     def train_all(self) -> None:
         job, run = self.job, self.run
+        if job.settings.sentences.method:
+            self._complete(GAN, lambda _: sentence_task(job.settings, job.shape, run.tokenizer, self.execution), None)
+            return
 
         def teacher_task(resumed: Checkpoint | None) -> Task:
             model = run.load_teacher(resumed, self.execution) if resumed else self._first_teacher()

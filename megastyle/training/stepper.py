@@ -29,9 +29,12 @@ class Stepper:
         for phase, engine, rate in zip(self.task.phases, self.engines, rates, strict=True):
             phase.network.train()
             with _frozen([other.network for other in self.task.phases if other is not phase]):
-                for number in range(len(batches)):
-                    engine.accumulate(partial(tally.loss, phase, number), last=number == len(batches) - 1)
-            norms[phase.name] = engine.step(rate)
+                for _ in range(phase.repeats):
+                    for number in range(len(batches)):
+                        loss = partial(tally.loss, phase, number, 1 / phase.repeats)
+                        engine.accumulate(loss, last=number == len(batches) - 1)
+                    norms[phase.name] = engine.step(rate)
+                    self.task.after_update(phase.network)
         return tally.figures, norms
 
     @torch.no_grad()
@@ -73,10 +76,10 @@ class _Tally:
         totals = mesh.data.sum_(torch.tensor(list(own.values()), dtype=torch.float32, device=mesh.device))
         self.counts = dict(zip(own, totals, strict=True))
 
-    def loss(self, phase: Phase, number: int) -> Tensor:
+    def loss(self, phase: Phase, number: int, reported_share: float = 1.0) -> Tensor:
         losses = phase.losses(self.batches[number], self.notes[number])
         for name, (value, unit) in losses.report.items():
-            self.figures[name] += value.detach() / self.counts[unit]
+            self.figures[name] += reported_share * value.detach() / self.counts[unit]
         return torch.stack([value / self.counts[unit] for value, unit in losses.minimize]).sum()
 
 

@@ -33,12 +33,13 @@ Notes = dict[str, Any]
 
 @dataclass(frozen=True)
 class Phase:
-    """One optimizer step of one network. All other networks are frozen meanwhile."""
+    """`repeats` optimizer steps of one network. All other networks are frozen meanwhile."""
 
     name: str
     network: nn.Module
     optimizer: Optimizer
     losses: Callable[[Batch, Notes], Losses]
+    repeats: int = 1
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,8 @@ class Task(ABC):
     phases: Sequence[Phase]
     frozen: Sequence[nn.Module] = ()
     plateau: Plateau | None = None
+    step: int = 0
+    """The one that the trainer is taking, from 1."""
 
     @abstractmethod
     def cost(self, batch: Batch) -> Cost: ...
@@ -79,6 +82,9 @@ class Task(ABC):
 
     def calibrate(self, batch: Batch) -> None:  # noqa: B027
         """Called before the first step, with the same batch on every rank."""
+
+    def after_update(self, network: nn.Module) -> None:  # noqa: B027
+        """Called on every rank, once a phase has changed its network."""
 
     def diagnose(self, validation: dict[str, float]) -> list[str]:
         """What the user should know of these figures."""

@@ -106,7 +106,7 @@ class Trainer:
     def _step(self, monitor: Monitor) -> None:
         state, began = self.state, time.perf_counter()
         batches = self._batches(self.sampler, state.step)
-        state.step += 1
+        state.step = self.task.step = state.step + 1
         # Each rank has its own dropout, which is right because dropout only meets a rank's own share of the tokens.
         seed_torch(*self.seed, state.step, self.mesh.world.rank)
         rates = [learning_rate(phase.optimizer, state.step, self.stage.steps) for phase in self.task.phases]

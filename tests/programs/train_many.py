@@ -1,4 +1,4 @@
-"""Trains several runs on one set of ranks, to pay for starting them once. Takes a corpus and [[run, settings], ...]."""
+"""Trains several runs on one set of ranks, which start once. Takes a corpus and [[run, settings, recipe], ...]."""
 
 import gc
 import json
@@ -39,7 +39,7 @@ def spoil_the_second_loss_of_rank_1():
 
 gc.freeze()  # Each stage ends with a collection, which would walk through all of torch again.
 Engine.close = check_replicas_then_close
-for out, settings in json.loads(sys.argv[2]):
+for out, settings, *recipe in json.loads(sys.argv[2]):
     StyleGanTask.generator_losses = spoil_the_second_loss_of_rank_1() if "spoiled" in Path(out).name else losses
-    megastyle.train("tiny", sys.argv[1], out, settings)
+    megastyle.train(recipe[0] if recipe else "tiny", sys.argv[1], out, settings)
 leave_mesh()

@@ -1,0 +1,9 @@
+# The AAE that SALSA-TEXT is compared with: LSTMs, perceptrons as adversaries, and a code of as many numbers.
+extends: salsa-aae
+sentences:
+  network: lstm
+  layers: 1
+  width: 512
+  code_steps: 1
+  code_width: 64
+  optimizer: {lr: 3.0e-3}
