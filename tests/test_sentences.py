@@ -52,7 +52,7 @@ SENTENCES = sorted({each for each in ALL if 4 < len(each.split()) < 14})
 RECIPES = ["salsa-aae", "salsa-arae", "lstm-aae", "lstm-arae", "sentence-lm"]
 SMALL = FP32 | {"sentences.width": 16, "sentences.layers": 2, "sentences.heads": 4, "discriminator.width": 16}
 SMALL |= {"train.steps": 4, "train.batch_size": 12, "train.log_every": 1, "train.validation_batches": 1}
-SMALL |= {"sentences.optimizer.warmup_steps": 0}
+SMALL |= {"sentences.optimizer.warmup_steps": 0, "sentences.adversarial_warmup": 0}
 QUIET = {"sentences.word_dropout": 0, "sentences.head_dropout": 0, "sentences.code_noise": 0}
 
 
@@ -95,7 +95,7 @@ def test_salsa_aae_has_the_losses_and_gradients_of_nn_transformer(sentences):
     for _ in range(100):  # torch's spectral norm settles as it is called.
         discriminator(torch.ones(1, 4, 16))
     reconstruction, codes = autoencoder(*autoencoder.padded(batch))
-    wanted = reconstruction - 20 * F.logsigmoid(discriminator(codes)).mean()
+    wanted = reconstruction - task.settings.adversarial_weight * F.logsigmoid(discriminator(codes)).mean()
     notes = {}
     found = sum(each.value for each in task.autoencoder_losses(batch, notes).minimize) / batch.rows
     assert_close([found, notes["codes"]], [wanted, codes], rtol=1e-4, atol=1e-4)
@@ -159,7 +159,7 @@ def test_data_parallel_runs_match_one_process_and_resume_exactly(runs, sentences
     execute(*torchrun(2), "-m", "tests.programs.train_many", sentences.folder, json.dumps(jobs, default=str))
     for name in layouts:
         assert metrics(tmp_path / name)[-1]["world_size"] == 2
-        assert_same_curves(tmp_path / name, runs[name], tolerance=1e-3)
+        assert_same_curves(tmp_path / name, runs[name])
     assert any(name.endswith("direction") for name in saved_tensors(tmp_path / "whole"))
     assert_close(saved_tensors(tmp_path / "resumed"), saved_tensors(tmp_path / "whole"), rtol=0, atol=0)
 
@@ -185,13 +185,8 @@ def test_an_autoencoder_learns_to_reconstruct(tmp_path, sentences, recipe):
     few = sorted(SENTENCES, key=len)[:6]
     (tmp_path / "few.txt").write_text("\n".join(few))
     megastyle.prepare(tmp_path / "few.txt", tmp_path / "corpus", tokenizer=sentences.folder)
-    settings = {"train.steps": 100, "train.precision": "bf16", "sentences.optimizer.lr": 0.004, "sentences.width": 32}
-    settings |= {
-        "sentences.layers": 1,
-        "sentences.adversarial_weight": 0,
-        "sentences.code_noise": 0,
-        "train.log_every": 100,
-    }
+    settings = QUIET | {"train.steps": 160, "train.precision": "bf16", "sentences.optimizer.lr": 0.006}
+    settings |= {"sentences.width": 32, "sentences.layers": 1, "sentences.adversarial_weight": 0, "train.log_every": 80}
     model = megastyle.load_sentences(megastyle.train(recipe, tmp_path / "corpus", tmp_path / "run", SMALL | settings))
     assert model.reconstruct(few) == few
     assert model.interpolate(few[0], few[1], 4)[::3] == few[:2]

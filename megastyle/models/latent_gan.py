@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from megastyle.config.settings import Sentences, Size
@@ -23,14 +24,15 @@ class _OverSteps(nn.Module):
         self.input, self.output = nn.Linear(inputs, size.width), nn.Linear(size.width, outputs)
         self.stack = Stack(self.shape, Execution(), _DESIGN) if settings.network == "transformer" else None
         widths = () if self.stack else (size.width, *[self.shape.hidden] * size.layers, size.width)
-        self.perceptron = nn.Sequential(*(each for pair in pairwise(widths) for each in (nn.ReLU(), nn.Linear(*pair))))
+        # At a ReLU's kink, rounding would make the gradient penalty's gradient jump, and layouts drift apart.
+        self.perceptron = nn.Sequential(*(each for pair in pairwise(widths) for each in (nn.GELU(), nn.Linear(*pair))))
         if self.stack:
             normalize_spectrally(self)
 
     def transform(self, inputs: Tensor, kept_heads: Tensor | None = None) -> Tensor:
         hidden = self.input(inputs.to(self.input.bias.dtype))
         if self.stack is None:
-            return self.output(self.perceptron(hidden).relu())
+            return self.output(F.gelu(self.perceptron(hidden)))
         packing = Packing((hidden.shape[1],) * len(hidden), hidden.device)
         return self.output(self.stack(hidden.flatten(0, 1), packing, Steering(kept_heads=kept_heads)).view_as(hidden))
 
