@@ -30,6 +30,7 @@ from megastyle.tasks.sentences import sentence_task
 from megastyle.training.stepper import Stepper
 from tests.helpers import (
     FP32,
+    ROOT,
     assert_same_curves,
     cli,
     execute,
@@ -39,6 +40,7 @@ from tests.helpers import (
     saved_tensors,
     texts_of,
     torchrun,
+    words,
 )
 
 CPU = torch.device("cpu")
@@ -210,9 +212,24 @@ def test_the_commands_give_the_same_from_a_run_and_from_its_export(runs, tmp_pat
     assert torch.tensor(json.loads(printed[0].splitlines()[0])["code"]).norm() == pytest.approx(1)
 
 
+def test_the_python_in_the_docs_runs(runs, tmp_path, monkeypatch, capsys):
+    shutil.copytree(runs["salsa-aae"], tmp_path / "runs" / "aae")
+    monkeypatch.chdir(tmp_path)
+    capsys.readouterr()
+    exec(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "sentences.md").read_text(), re.DOTALL)[0])
+    assert len(capsys.readouterr().out.splitlines()) == 2
+
+
+def test_the_papers_full_codes_train(sentences, tmp_path, capsys):
+    full = re.findall(r"```text\n(.*?)```", (ROOT / "docs" / "sentences.md").read_text(), re.DOTALL)[0].split()
+    brief = words(SMALL | {"train.steps": 1, "train.batch_size": 4})
+    cli(capsys, "train", "salsa-arae", "--corpus", sentences.folder, "--out", tmp_path / "run", *full, *brief)
+    assert megastyle.load_sentences(tmp_path / "run").encode(SENTENCES[0]).shape == (1, 51, 304)
+
+
 def test_mistakes_are_explained(runs, run, sentences, tmp_path, capsys):
     train = "train", "--corpus", sentences.folder, "--out", tmp_path / "run"
-    for words, message in [
+    for given, message in [
         ((*train, "tiny"), "sentences without styles"),
         ((*train, "salsa-aae", "parallel.zero=3"), "need whole weights"),
         (("generate", runs["lstm-aae"], "--context", "A"), "Use `megastyle sentences`"),
@@ -221,7 +238,7 @@ def test_mistakes_are_explained(runs, run, sentences, tmp_path, capsys):
         (("sentences", "encode", runs["lstm-aae"], "word " * 99), "50 tokens"),
         (("sentences", "interpolate", runs["lstm-aae"], "A b."), "takes 2 sentences"),
     ]:
-        assert message in cli(capsys, *words, status=2)
+        assert message in cli(capsys, *given, status=2)
     assert "trained parameters" in cli(capsys, *train, "salsa-arae", "--dry-run")
 
 

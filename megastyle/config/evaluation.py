@@ -61,6 +61,8 @@ class SentenceEvaluation(Section):
     """A file of other sentences in the corpus's spelling, one on each line, for forward perplexity."""
     temperatures: tuple[NonNegativeFloat, ...] = (0.6, 0.8, 1.0)
     """A plain language model has a row for each."""
+    code_temperatures: tuple[NonNegativeFloat, ...] = (0.0,)
+    """A model with a code has a row for each. 0 is greedy, as in the paper."""
     seed: NonNegativeInt = 0
     """Fixes the samples and the intervals."""
     precision: Precision = "auto"

@@ -63,15 +63,16 @@ class SentenceExamination:
             yield name, None, given, lambda: given
             return
         model = load_sentences(source, precision=settings.precision, device=self.mesh.device)
-        for temperature in [None] if model.autoencoder.has_code else settings.temperatures:
+        for temperature in settings.code_temperatures if model.autoencoder.has_code else settings.temperatures:
             sample = partial(model.sample, settings.samples, temperature=temperature, seed=settings.seed)
-            title = name if temperature is None else f"{name}, temperature {temperature:g}"
+            title = f"{name}, temperature {temperature:g}" if temperature else name
             yield title, Path(source), [model.fingerprint, temperature], partial(self.mesh.on_leader, sample)
 
     def _row(self, name: str, run: Path | None, identity: Any, write: Callable[[], list[str]]) -> dict[str, Any]:
         if self.mesh.leads:
             console.print(printable(f"Evaluating {name}."))
-        circumstances = self.settings.model_dump(exclude={"temperatures"}), self.corpus.fingerprint, self.other_text
+        shared = self.settings.model_dump(exclude={"temperatures", "code_temperatures"})
+        circumstances = shared, self.corpus.fingerprint, self.other_text
         found = keep(self.out, [_METHOD, identity, circumstances], lambda: self._score(write()), self.mesh)
         return {"name": name, **found, "training": training_curves(run)}
 
