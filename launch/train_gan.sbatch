@@ -6,7 +6,7 @@
 #
 # Submit from an environment in which `megastyle` runs, with the resources before the script's name:
 #
-#   sbatch --nodes=4 --gpus-per-node=8 --time=4:00:00 launch/train_gan.sbatch RECIPE --corpus CORPUS --out RUN
+#   sbatch --nodes=4 --gpus-per-node=8 --cpus-per-gpu=4 --time=4:00:00 launch/train_gan.sbatch RECIPE ...
 #
 # Five minutes before the time limit, and on USR1 or TERM, the ranks save and the job requeues itself.
 set -u
@@ -14,6 +14,9 @@ set -u
 ranks=()
 if [[ -z ${SLURM_NTASKS:-}${SLURM_NTASKS_PER_NODE:-} && -n ${SLURM_GPUS_ON_NODE:-} ]]; then
     ranks=(--ntasks-per-node="$SLURM_GPUS_ON_NODE")
+fi
+if [[ -n ${SLURM_CPUS_PER_TASK:-} ]]; then  # In some releases srun does not inherit it.
+    ranks+=(--cpus-per-task="$SLURM_CPUS_PER_TASK")
 fi
 srun --kill-on-bad-exit=1 "${ranks[@]}" megastyle train "$@" --requeue &
 step=$!

@@ -183,6 +183,33 @@ def test_the_open_set_is_streamed_as_it_is_read_from_disk(tmp_path, prepare):
     }
 
 
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"text": ["body"]}, "no value for 'body'"),
+        ({"replace": [["cat", r"\1"]]}, "does not fit cat"),
+        ({"join": {"pattern": "x"}, "rules": {"a": "b"}}, "a group in its pattern"),
+    ],
+)
+def test_a_mistake_in_a_source_is_named(tmp_path, prepare, keys, message):
+    (tmp_path / "a.jsonl").write_text('{"text": "one two", "style": "a"}')
+    (tmp_path / "set.yaml").write_text(json.dumps({"sources": {"own": {"files": ["a.jsonl"], **keys}}}))
+    with pytest.raises(UsageError, match=message):
+        prepare(tmp_path, dataset=tmp_path / "set.yaml")
+
+
+def test_kept_repeats_give_one_corpus_wherever_their_file_lies(tmp_path, prepare):
+    source = {"files": ["a.txt"], "format": "lines", "style": "all", "keep_repeats": True}
+    (recipe := tmp_path / "set.yaml").write_text(json.dumps({"sources": {"own": source}}))
+    corpora = []
+    for folder in (tmp_path / "here", tmp_path / "there"):
+        folder.mkdir()
+        (folder / "a.txt").write_text("one two\nthree four\n" * 20)
+        corpora.append(prepare(folder, dataset=recipe, sentences=True))
+    assert corpora[0].fingerprint == corpora[1].fingerprint
+    assert sum(part["all"]["documents"] for part in corpora[0].manifest["splits"].values()) == 40
+
+
 def test_an_apostrophe_is_no_speech():
     narration = ["It was Ann's day.", "The boys' dog ran off."]
     assert find_dialogues(narration * 2) == []

@@ -49,6 +49,8 @@ def test_the_full_export_computes_and_decodes_as_we_do(variant, tmp_path):
         for source in (variant, tmp_path / "full"):
             ours = megastyle.load(source, precision="fp32")
             assert ours.generate_many(zip(CONTEXTS, REFERENCES, strict=True), temperature=0, **options) == written
+    static = theirs.generate(**inputs, **options, do_sample=False, cache_implementation="static", disable_compile=True)
+    assert tokenizer.batch_decode(static[:, -12:]) == written
 
     positions = (inputs["attention_mask"].cumsum(1) - 1).clamp(min=0)
     padded = theirs(**inputs, position_ids=positions).logits[0, -1].log_softmax(-1)

@@ -122,6 +122,33 @@ def test_a_bad_record_is_named_with_its_line(tmp_path, prepare, name, content, m
         prepare(tmp_path / name)
 
 
+@pytest.mark.parametrize(
+    ("name", "content"), [("a.csv", "style,text\nlegal\nlegal,one two\n"), ("a.jsonl", '{"text": "a b", "style": NaN}')]
+)
+def test_an_incomplete_first_record_is_named_beside_good_files(tmp_path, prepare, name, content):
+    (tmp_path / "texts").mkdir()
+    (tmp_path / "texts" / "b.csv").write_bytes(table(RECORDS))
+    (tmp_path / "texts" / name).write_text(content)
+    with pytest.raises(UsageError, match=rf"{name}, line \d has no value"):
+        prepare(tmp_path / "texts")
+
+
+def test_other_columns_of_parquet_are_named_but_never_converted(tmp_path, prepare):
+    columns = {"body": ["one two", "three four"], "at": pa.array([1, 2], pa.timestamp("ns"))}
+    pq.write_table(pa.table(columns), path := tmp_path / "a.parquet")
+    assert texts_of(prepare(path, sentences=True, text_field="body"), "train")["sentences"]
+    with pytest.raises(UsageError, match=r"its fields are \['body', 'at'\]"):
+        prepare(path)
+
+
+def test_a_zip_with_a_password_is_explained(tmp_path, prepare):
+    with zipfile.ZipFile(tmp_path / "a.csv.zip", "w") as archive:
+        archive.writestr("a.csv", table(RECORDS))
+        archive.filelist[0].flag_bits |= 1
+    with pytest.raises(UsageError, match="password"):
+        prepare(tmp_path / "a.csv.zip")
+
+
 def test_bad_records_are_skipped_only_on_request_and_counted(tmp_path, prepare):
     (path := tmp_path / "a.jsonl").write_bytes(LINES + b'{"text": \n{"text": "No style."}\n')
     corpus = prepare(path, skip_bad_records=True)

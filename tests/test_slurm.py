@@ -5,6 +5,7 @@ import secrets
 import shlex
 import shutil
 import socket
+import sys
 import tempfile
 from pathlib import Path
 
@@ -117,6 +118,21 @@ def test_a_study_runs_as_a_chain_of_arrays(slurm, corpus, judged, tmp_path):
     wait_until(lambda: not slurm("squeue", "--noheader"), 240)
     assert (out / "report" / "report.html").is_file(), (tmp_path / "log").read_text()
     assert Run(out / "runs" / "a", Mesh()).settings.model.injection == "A"
+
+
+def test_a_task_of_an_array_saves_on_term_and_requeues_alone(slurm, corpus, tmp_path):
+    train = ["megastyle", "train", "tiny", "--requeue", "--corpus", str(corpus.folder), *words(BRIEF)]
+    train += ["train.steps=1000000", "--out", str(tmp_path / "run")]
+    # The last task, whose id is the array's, trains. The other ends at once, and must not run again.
+    script = f'if [ "$1" = 1 ]; then exec {shlex.join(train)}; else echo >> {tmp_path}/ended; fi'
+    given = ("test", 2, ["sh", "-c", script, "sh"], ["--ntasks=1", f"--output={tmp_path}/log"], None)
+    job = slurm(sys.executable, "-c", f"from megastyle.parallel.slurm import *; print(submit_array(*{given!r}))")
+    wait_until(lambda: metrics(tmp_path / "run", "gan"))
+    slurm("scancel", "--signal=TERM", "--batch", f"{job}_1")
+    wait_until(lambda: any(line["started_at"] for line in metrics(tmp_path / "run", "gan")))
+    assert (tmp_path / "ended").read_text() == "\n"
+    slurm("scancel", job)
+    wait_until(lambda: not slurm("squeue", "--noheader"))
 
 
 def test_an_array_prepares_one_corpus(slurm, corpus, tokenizer_folder, tmp_path):

@@ -34,6 +34,9 @@ def run(arguments: Namespace) -> None:
         print(json.dumps(summary | {"examples": examples}))
         return
     print_summary(summary, arguments.corpus)
+    if corpus.holds_sentences:
+        print("", *(printable(example["reference"]) for example in examples), sep="\n")
+        return
     for example in examples:
         titles = {"context": f"context ({example['style']})", "continuation": "continuation"}
         titles |= {"reference": "same style", "other_reference": f"other style ({example['other_style']})"}

@@ -19,7 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_judges_option(parser)
     add("--phase", help="only this one of: shared, pilots, choice, runs, report")
     add("--task", type=int, metavar="N", help="only this task of the phase, from 0")
-    add("--slurm", metavar="OPTIONS", help='submit a job array for each phase, as in --slurm="--gpus-per-node=8"')
+    add("--slurm", metavar="OPTIONS", help='submit a job array for each phase, as in --slurm="--time=4:00:00"')
     add("--requeue", action="store_true", help=SUPPRESS)
 
 

@@ -2,9 +2,9 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, PositiveInt
+from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
 from megastyle.config.recipes import RECIPES, find_recipe, flatten, read_layers, validate
 from megastyle.config.settings import Section
@@ -72,6 +72,17 @@ class Source(Section):
     """Keeps a text as often as it occurs, though it may then land in two splits."""
     skip_bad_records: bool = True
     """Counts bad records instead of stopping at the first."""
+
+    @model_validator(mode="after")
+    def _patterns_fit(self) -> Self:
+        if self.join and not (self.rules and re.compile(self.join.pattern).groups):
+            raise ValueError("a join needs rules, and a group in its pattern")
+        for pattern, replacement in self.replace:
+            try:
+                re.sub(pattern, replacement, "")
+            except (re.error, IndexError) as error:
+                raise ValueError(f"the replacement {replacement} does not fit {pattern} ({error})") from error
+        return self
 
 
 class Holdout(Section):

@@ -47,7 +47,7 @@ class Corpus:
         self.manifest = read_manifest(folder, "corpus", CORPUS_VERSION)
         files = self.manifest["files"]
         if damage := find_damage(folder, files, math.inf if check_all else _CHECKSUM_BYTES):
-            raise UsageError(f"The corpus is damaged: {damage}. Restore it, or run prepare again.")
+            raise UsageError(f"The corpus is damaged: {damage}. Restore it, or remove it and run prepare again.")
         self.styles: list[str] = self.manifest["styles"]
         self.max_tokens: int = self.manifest["max_tokens"]
         self.holds_sentences: bool = self.manifest.get("sentences", False)

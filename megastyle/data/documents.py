@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from megastyle.config.datasets import Source
@@ -22,6 +23,8 @@ FILE, FOLDER = "@file", "@folder"
 """Fields that every record has: the names of its file, without suffixes, and of that file's folder."""
 UNSORTED = ""
 """The style of a document that is left to the classifier."""
+OPENING_RECORDS = 20
+"""So many tell whether a file has the right fields."""
 Entry = tuple[InputFile, Record]
 _LINE_BREAK = re.compile(r"<br */?> *", re.IGNORECASE)
 
@@ -95,6 +98,13 @@ class Feed:
             else:
                 yield Document(text, style, origin, group)
 
+    def check_opening(self) -> None:
+        """Bad records may be skipped, but if the first are all bad, the fields are named wrongly."""
+        entries, skipped = list(islice(self.entries(self.files), OPENING_RECORDS)), Skipped()
+        if not list(self.documents(entries, skipped, True)) and skipped.counts["bad records"] == len(entries):
+            strict = replace(self, source=self.source.model_copy(update={"skip_bad_records": False}))
+            list(strict.documents(entries, skipped, True))
+
     def _text(self, record: Record, keep_lines: bool) -> str:
         names = [name for name in self.source.text if record.has(name)]
         parts = []
@@ -147,7 +157,7 @@ class Feed:
 
 def _is_blank(record: Record) -> bool:
     """An empty row of a spreadsheet, saved as JSON or Parquet."""
-    return all(value in (None, "") for value in record.fields.values())
+    return all(record.get(name) in (None, "") for name in record.fields)
 
 
 def _value(entry: Entry, name: str) -> Any:

@@ -39,11 +39,13 @@ def _read_parquet(file: InputFile, wanted: Sequence[str]) -> Iterator[Record]:
 
     with file.open_bytes() as stream:
         table = ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
-        columns = [name for name in table.schema_arrow.names if plain_name(name) in map(plain_name, wanted)]
-        # If one is missing, the message lists those that there are.
-        batches = table.iter_batches(_PARQUET_ROWS, columns=columns if len(columns) == len(wanted) else None)
+        names, outer = table.schema_arrow.names, [*wanted, *(name.partition(".")[0] for name in wanted)]
+        columns = [name for name in names if plain_name(name) in map(plain_name, outer)]
+        # The others are never converted. If a wanted one is missing, the message lists them.
+        others = dict.fromkeys(names, ...) if len(columns) < len(wanted) else {}
+        batches = table.iter_batches(_PARQUET_ROWS, columns=columns)
         for number, fields in enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), start=1):
-            yield Record(fields, f"{file}, row {number}")
+            yield Record(others | fields, f"{file}, row {number}")
 
 
 def _read_key_value(file: InputFile, wanted: Sequence[str]) -> Iterator[Record]:

@@ -29,7 +29,10 @@ def _only_member(file: IO[bytes]) -> IO[bytes]:
     names = [name for name in archive.namelist() if not name.endswith("/") and all(map(is_visible, name.split("/")))]
     if len(names) != 1:
         raise OSError(f"it holds {len(names)} files instead of one, so unpack it")
-    return archive.open(names[0])
+    try:
+        return archive.open(names[0])
+    except RuntimeError as error:
+        raise OSError("it has a password or a rare compression, so unpack it") from error
 
 
 DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {
@@ -124,7 +127,8 @@ class InputFile:
 
     def _other_encoding(self) -> UsageError:
         return UsageError(
-            f"{self} is not {self.encoding} text. Save it as UTF-8, or name its encoding, as in --encoding cp1252."
+            f"{self} is not {self.encoding} text. Save it as UTF-8. "
+            "Most commands also take another encoding, as in --encoding cp1252."
         )
 
     def _open_raw(self) -> Any:

@@ -1,11 +1,11 @@
 """Finds the texts in a user's own files and folders, and where each gets its style from."""
 
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 
 from megastyle.config.datasets import Source
-from megastyle.data.documents import FILE, FOLDER, Feed, Skipped
+from megastyle.data.documents import FILE, FOLDER, OPENING_RECORDS, Feed, Skipped
 from megastyle.data.formats import FORMATS, READERS, holds_records
 from megastyle.data.input_files import DECOMPRESSORS, InputFile, is_visible, visible_files
 from megastyle.data.record import NoSuchField
@@ -72,12 +72,13 @@ class OwnFiles:
         if not (useful or beside_texts):
             return files
         for file in sorted(set(files).difference(useful), key=str):
-            self.skipped.add(f"files without the field '{self.source.text[0]}'", file)
+            self.skipped.add(f"files without a readable field '{self.source.text[0]}'", file)
         return useful
 
     def _has_text_field(self, file: InputFile, beside_texts: bool) -> bool:
         try:
-            first = next(READERS[FORMATS[file.suffix]](file, self.source.text), None)
+            opening = list(islice(READERS[FORMATS[file.suffix]](file, self.source.text), OPENING_RECORDS))
         except UsageError as error:
             return not (beside_texts or isinstance(error, NoSuchField))  # If it is kept, reading it tells the cause.
-        return bool(first and (first.problem or first.has(self.source.text[0])))
+        unreadable = bool(opening and opening[0].problem)
+        return unreadable or any(record.has(self.source.text[0]) for record in opening)

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from megastyle.data.bulk_encoder import BulkEncoder
-from megastyle.data.documents import UNSORTED, Entry, Feed, Skipped
+from megastyle.data.documents import UNSORTED, Document, Entry, Feed, Skipped
 from megastyle.data.paragraphs import cut_paragraphs, tokenize
 from megastyle.data.tokenizer import Tokenizer
 from megastyle.data.topics import Topics
@@ -67,7 +67,7 @@ class PartWriter:
         skipped = Skipped()
         documents = list(feed.documents(entries, skipped, self.keep_lines))
         tokens, sentences = _Lists("H" if self.tokenizer.size <= 2**16 else "I"), _Lists("H")
-        kept, styles, ends, repeats = [], [], [0], feed.source.keep_repeats
+        kept, styles, ends = [], [], [0]
         for document, found in zip(documents, tokenize([each.text for each in documents], self._encoder), strict=True):
             if len(found.tokens) < 2:
                 skipped.add("texts of fewer than two tokens", document.origin)
@@ -84,9 +84,7 @@ class PartWriter:
             )
             ends.append(len(tokens.offsets) - 1)
         columns = {
-            "hash": pa.array(
-                [_hash(each.text + ascii(each.origin) if repeats else each.text) for each in kept], pa.uint64()
-            ),
+            "hash": pa.array([_hash(_identity(each, feed.source.keep_repeats)) for each in kept], pa.uint64()),
             "group": pa.array([_hash(each.group) if each.group else 0 for each in kept], pa.uint64()),
             "style": pa.array(styles, pa.string()),
             "origin": pa.array([each.origin.encode(errors="replace") for each in kept], pa.string()),
@@ -107,6 +105,11 @@ def count_tokens(part: pa.Table) -> np.ndarray:
     chunks = [chunk for chunk in part["tokens"].chunks if len(chunk)]
     counts = [np.diff(chunk.values.offsets.to_numpy()[chunk.offsets.to_numpy()]) for chunk in chunks]
     return np.concatenate([np.zeros(0, np.int64), *counts])
+
+
+def _identity(document: Document, keep_repeats: bool) -> str:
+    """Repeats differ by their file's name and line, and not by where that file lies."""
+    return document.text + ascii(document.origin.rpartition("/")[2]) if keep_repeats else document.text
 
 
 def _hash(text: str) -> int:

@@ -102,7 +102,14 @@ def prepare(
         keep_lines=keep_lines,
         skip_bad_records=skip_bad_records,
     )
-    _Preparation(options).run(on_progress)
+    preparation = _Preparation(options)
+    try:
+        preparation.run(on_progress)
+    except UsageError:
+        for feed in preparation.feeds:  # Skipped records may hide the true cause.
+            if feed.source.skip_bad_records:
+                feed.check_opening()
+        raise
     return Corpus(Path(out))
 
 

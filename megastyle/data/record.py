@@ -1,5 +1,6 @@
 """One entry of a file: a JSON object, a table's row, or a whole text."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ class NoSuchField(UsageError):
 
 
 def plain_name(name: str) -> str:
-    """A field's or a style's name, however it was typed."""
+    """A field's or a group's name, however it was typed."""
     return " ".join(name.replace("_", " ").split()).casefold()
 
 
@@ -44,7 +45,9 @@ class Record:
         return _find(self.fields, name) is not _ABSENT
 
     def get(self, name: str) -> Any:
-        return None if (value := _find(self.fields, name)) is _ABSENT else value
+        """pandas writes a missing value as NaN."""
+        value = _find(self.fields, name)
+        return None if value is _ABSENT or (isinstance(value, float) and math.isnan(value)) else value
 
     def require(self, name: str, kinds: type | tuple[type, ...], remedy: str) -> Any:
         value = self.get(name)

@@ -7,8 +7,6 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from megastyle.kernels.text_loss import LossWeights
-
 _BLOCK, _WARPS = 4096, 8
 
 
@@ -65,7 +63,11 @@ def _normalizers(logits: Tensor) -> Tensor:
 
 
 def logit_gradient(
-    logits: Tensor, taught: Tensor | None, targets: Tensor, weights: LossWeights, merge: Callable[[Tensor], Tensor]
+    logits: Tensor,
+    taught: Tensor | None,
+    targets: Tensor,
+    weights: tuple[float, float],
+    merge: Callable[[Tensor], Tensor],
 ) -> tuple[Tensor, Tensor, Tensor]:
     normalizers = merge(_normalizers(logits))
     taught_normalizers = normalizers if taught is None else merge(_normalizers(taught))

@@ -109,6 +109,8 @@ def _steer_inputs(trunk: GPT2Model, args: tuple, kwargs: dict[str, Any]) -> tupl
         inputs = inputs + _repeat_to(steering.bias[:, None], len(inputs))
     if steering.prefix is not None and not _has_past(kwargs):
         mask = kwargs.get("attention_mask")
+        if mask is not None and mask.dim() == 4:  # For a static cache. The last token's row is the plain mask.
+            mask = (mask if mask.dtype == torch.bool else mask == 0)[:, 0, -1].int()
         first = torch.zeros(len(inputs), dtype=torch.long, device=inputs.device) if mask is None else mask.argmax(1)
         inputs = inputs.index_put((torch.arange(len(inputs)), first), _repeat_to(steering.prefix, len(inputs)))
     return (), kwargs | {"inputs_embeds": inputs}
@@ -179,6 +181,7 @@ class MegastyleForCausalLM(GPT2LMHeadModel):
     """
 
     config_class = MegastyleConfig
+    supports_gradient_checkpointing = False  # A block would be recomputed after its style is gone.
     word_starts: Tensor
 
     def __init__(self, config: MegastyleConfig):

@@ -7,6 +7,13 @@ from collections.abc import Sequence
 
 from megastyle.errors import UsageError
 
+# As in launch/train_gan.sbatch, which gives the reasons.
+_CORES = '${SLURM_CPUS_PER_TASK:+--cpus-per-task="$SLURM_CPUS_PER_TASK"}'
+_PASS_SIGNALS_ON = """step=$!
+trap 'kill -USR1 $step 2>/dev/null' USR1 TERM
+while kill -0 $step 2>/dev/null; do wait $step; status=$?; done
+exit ${status:-1}"""
+
 
 def requeue() -> None:
     """Only while the job still runs: one that was cancelled must stay so, and one pre-empted is queued already."""
@@ -15,6 +22,8 @@ def requeue() -> None:
     job = os.environ["SLURM_JOB_ID"]
     states = _ask("squeue", "--noheader", "--format=%A:%T", f"--jobs={job}")  # A line for each job of an array.
     if f"{job}:RUNNING" in states.split():
+        if task := os.environ.get("SLURM_ARRAY_TASK_ID"):  # One task's id is also that of the whole array.
+            job = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{task}"
         print(f"Requeueing job {job}.", flush=True)
         _ask("scontrol", "requeue", job)
 
@@ -33,7 +42,8 @@ def submit_array(name: str, tasks: int, command: Sequence[str], options: Sequenc
     # One rank for each GPU, unless the options give their number.
     ranks = '${SLURM_GPUS_ON_NODE:+--ntasks-per-node="$SLURM_GPUS_ON_NODE"}'
     counted = any(option.startswith(("--ntasks", "-n")) for option in options)
-    script = f'exec srun --kill-on-bad-exit=1 {"" if counted else ranks} {shlex.join(command)} "$SLURM_ARRAY_TASK_ID"'
+    srun = f"srun --kill-on-bad-exit=1 {_CORES} {'' if counted else ranks}"
+    script = f'{srun} {shlex.join(command)} "$SLURM_ARRAY_TASK_ID" & {_PASS_SIGNALS_ON}'
     words = ["--parsable", f"--job-name={name}", f"--array=0-{tasks - 1}", "--requeue", "--signal=USR1@300"]
     words += ["--open-mode=append", *([f"--dependency=afterok:{after}", "--kill-on-invalid-dep=yes"] if after else [])]
     return _ask("sbatch", *words, *options, f"--wrap={script}").split(";")[0]
