@@ -8,3 +8,4 @@ sentences:
   code_steps: 1
   code_width: 64
   optimizer: {lr: 3.0e-3}
+train: {steps: 1950}
