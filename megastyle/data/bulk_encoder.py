@@ -60,7 +60,7 @@ class BulkEncoder:
         encodings = self.tokenizer.backend.encode_batch(groups, is_pretokenized=True, add_special_tokens=False)
         for group, encoding in zip(groups, encodings, strict=True):
             rows = np.array([encoding.ids, [end for _, end in encoding.offsets]], np.int32).T.tobytes()
-            edges = _ROW_BYTES * np.searchsorted(encoding.word_ids, range(len(group) + 1))
+            edges = _ROW_BYTES * np.array(encoding.word_ids, np.int32).searchsorted(range(len(group) + 1))
             yield from (rows[start:end] for start, end in pairwise(edges.tolist()))
 
 
