@@ -42,6 +42,9 @@ if __name__ == "__main__":
         ("evaluate, on sentences", SentenceEvaluation(), ""),
         ("study", Study(), ""),
     ]
-    tables += [("a data set's source", Source.model_construct(join=Join()), ""), ("a data set's hold-out", Holdout(), "holdout")]
+    tables += [
+        ("a data set's source", Source.model_construct(join=Join()), ""),
+        ("a data set's hold-out", Holdout(), "holdout"),
+    ]
     for title, section, prefix in tables:
         print(f"\n## {title}\n\n| key | default | meaning |\n| --- | --- | --- |", *rows(section, prefix), sep="\n")
