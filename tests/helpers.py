@@ -124,13 +124,13 @@ def assert_identical(run, other):
     assert steps_logged(run) == steps_logged(other)
 
 
-def assert_same_curves(run, reference):
+def assert_same_curves(run, reference, tolerance=1e-4):
     assert steps_logged(run) == steps_logged(reference)
     for line, wanted in zip(metrics(run), metrics(reference), strict=True):
         compared = [name for name in wanted if "loss/" in name or name.startswith("grad_norm/")]
         assert compared
         for name in compared:
-            assert line[name] == pytest.approx(wanted[name], abs=1e-4), (name, line["stage"], line["step"])
+            assert line[name] == pytest.approx(wanted[name], abs=tolerance), (name, line["stage"], line["step"])
 
 
 def randomize(*networks, std=0.2):
