@@ -66,6 +66,8 @@ def _read(source: Path) -> tuple[Settings, Gpt2Shape, Mapping[str, Tensor], str]
             raise UsageError(f"{source} continues texts, and is no model of sentences. Use `megastyle generate`.")
         trained = run.require(GAN)
         return run.settings, run.shape, trained.tensors(), trained.fingerprint
+    if not is_sentence_model(source):
+        raise UsageError(f"{source} is neither a run nor an export of a model of sentences. Check the path.")
     manifest = read_manifest(source, _KIND, SENTENCES_VERSION)
     if damage := find_damage(source, manifest["files"]):
         raise UsageError(f"The export is damaged: {damage}. Restore it, or export again.")
