@@ -43,11 +43,7 @@ def print_scores(report: dict[str, Any], folder: Path) -> None:
     if announced_rank():
         return
     of_sentences = report.get("kind") == "sentences"
-    names = (
-        ["forward", "reverse", "length", "bleu3", "self_bleu3"]
-        if of_sentences
-        else ["style", "fluency", "distinct2", "copied4"]
-    )
+    names = ["forward", "reverse", "length"] if of_sentences else ["style", "fluency", "distinct2", "copied4"]
     columns = [Column(COLUMNS[name][0], justify="right", no_wrap=True) for name in names]
     table = Table(Column("system", overflow="fold"), *columns, box=None)
     for row in [report["real"], *report["systems"]]:
