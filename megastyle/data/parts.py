@@ -4,9 +4,8 @@ import hashlib
 import json
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,6 @@ from megastyle.data.topics import Topics
 from megastyle.files import replace_file
 
 _BATCH_CHARACTERS = 2**18
-_THREADS = 3  # While one is in Python, the others keep the tokenizer's own threads busy.
 
 
 def in_runs(entries: Iterable[Entry], characters: int) -> Iterator[list[Entry]]:
@@ -50,8 +48,7 @@ class PartWriter:
         return BulkEncoder(self.tokenizer)
 
     def write(self, path: Path, feed: Feed, entries: Sequence[Entry]) -> None:
-        with ThreadPoolExecutor(_THREADS) as pool:
-            results = list(pool.map(partial(self._batch, feed), in_runs(entries, _BATCH_CHARACTERS)))
+        results = [self._batch(feed, run) for run in in_runs(entries, _BATCH_CHARACTERS)]
         skipped, styles = Skipped(), [style for _, _, own in results for style in own]
         for _, own, _ in results:
             skipped.include(own.describe())
