@@ -50,7 +50,7 @@ class BulkEncoder:
         found = list(map(self._remembered.get, words, repeat(b"")))
         new = list(set(compress(words, map(not_, found))))
         learned = dict(zip(new, self._tokenize(new), strict=True))
-        room = max(0, _REMEMBERED_WORDS - len(self._remembered))
+        room = _REMEMBERED_WORDS - len(self._remembered)
         self._remembered |= {word: learned[word] for word in new[:room] if len(word) <= _LONGEST_REMEMBERED}
         return list(map(learned.get, words, found))
 
