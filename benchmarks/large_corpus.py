@@ -20,8 +20,8 @@ from benchmarks.preparing import write_texts
 from megastyle.config.settings import Data
 from megastyle.data.corpus import CORPUS_VERSION, INDEX, Corpus, shard_name
 from megastyle.data.sampler import PairSampler
-from megastyle.data.shards import write_arrow
 from megastyle.files import describe_files, write_manifest
+from megastyle.preparing.shards import write_arrow
 
 SHARDS, ROWS, STYLES = 1000, 50_000, [f"style {number}" for number in range(20)]
 

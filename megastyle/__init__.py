@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 from megastyle.errors import Stopped, UsageError
 
 if TYPE_CHECKING:
-    from megastyle.data.prepare import prepare
     from megastyle.decoding.sentence_model import SentenceModel
     from megastyle.decoding.style_code import StyleCode
     from megastyle.decoding.style_model import Request, StyleModel
@@ -15,6 +14,7 @@ if TYPE_CHECKING:
     from megastyle.pipeline.loading import load
     from megastyle.pipeline.sentences import load_sentences
     from megastyle.pipeline.training import train
+    from megastyle.preparing.prepare import prepare
 
 __all__ = [
     "Request",
@@ -41,7 +41,7 @@ _HOMES = {
     "export": "pipeline.exporting",
     "load": "pipeline.loading",
     "load_sentences": "pipeline.sentences",
-    "prepare": "data.prepare",
+    "prepare": "preparing.prepare",
     "train": "pipeline.training",
 }
 

@@ -4,11 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import models, normalizers, pre_tokenizers, trainers
 
-from megastyle.data import bulk_encoder
-from megastyle.data.bulk_encoder import BulkEncoder
 from megastyle.data.tokenizer import Tokenizer
-from megastyle.data.vocabulary import learn_tokenizer
 from megastyle.demo.corpus import example_of_each_style
+from megastyle.preparing import bulk_encoder
+from megastyle.preparing.bulk_encoder import BulkEncoder
+from megastyle.preparing.vocabulary import learn_tokenizer
 
 TEXTS = list(example_of_each_style().values())
 PIECES = ["the", "of", "It's", " ", " ", "  ", "\n", "\t", "\xa0", "\x1c", "\0", ".", "12", "é", "中", "🙂", "<end>"]

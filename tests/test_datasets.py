@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from megastyle.config.datasets import Holdout, load_dataset
-from megastyle.data.dialogues import find_dialogues
 from megastyle.errors import UsageError
+from megastyle.preparing.dialogues import find_dialogues
 from tests.helpers import texts_of
 
 TOPICS = {

@@ -16,10 +16,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import megastyle
-from megastyle.data import json_files
-from megastyle.data.cleaning import tidy
-from megastyle.data.formats import read_records
 from megastyle.errors import UsageError
+from megastyle.reading import json_files
+from megastyle.reading.cleaning import tidy
+from megastyle.reading.formats import read_records
 from tests.helpers import DOCUMENTS, RECORDS, cli, read_lines, texts_of, write_folders, write_lines
 
 

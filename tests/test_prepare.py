@@ -8,14 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import megastyle
-from megastyle.data import input_files
-from megastyle.data import shards as shards_module
-from megastyle.data.bulk_encoder import BulkEncoder
 from megastyle.data.corpus import Corpus
-from megastyle.data.paragraphs import cut_paragraphs, tokenize
 from megastyle.data.tokenizer import Tokenizer
 from megastyle.demo.corpus import TEXTS
 from megastyle.errors import UsageError
+from megastyle.preparing import shards as shards_module
+from megastyle.preparing.bulk_encoder import BulkEncoder
+from megastyle.preparing.paragraphs import cut_paragraphs, tokenize
+from megastyle.reading import input_files
 from tests.helpers import DOCUMENTS, RECORDS, cli, texts_of, write_folders, write_lines
 
 

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 import megastyle
-from megastyle.data import prepare as prepare_module
 from megastyle.demo.corpus import TEXTS
+from megastyle.preparing import preparation
 from tests.helpers import BIN, RECORDS, cli, execute, write_lines
 
 
@@ -54,8 +54,8 @@ def test_mpi_ranks_share_the_work(tmp_path, corpus, tokenizer_folder):
 
 def test_a_host_with_many_cores_starts_helpers(tmp_path, corpus, tokenizer_folder, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(8))
-    monkeypatch.setattr(prepare_module, "PART_CHARACTERS", 2000)
-    monkeypatch.setattr(prepare_module.PartMaker, "_read", lambda self, bundle: False)  # Left to the helper.
+    monkeypatch.setattr(preparation, "PART_CHARACTERS", 2000)
+    monkeypatch.setattr(preparation.PartMaker, "_read", lambda self, bundle: False)  # Left to the helper.
     made = megastyle.prepare(TEXTS, tmp_path / "corpus", tokenizer=tokenizer_folder, max_tokens=48)
     assert made.fingerprint == corpus.fingerprint
 

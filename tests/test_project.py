@@ -11,8 +11,20 @@ import pytest
 from megastyle.cli.main import COMMANDS
 from tests.helpers import ROOT, execute
 
-LAYERS = ["errors", "files", "hub", "terminal", "config", "hardware", "parallel", "kernels", "models", "data"]
-LAYERS += ["demo", "decoding", "checkpoint", "training", "tasks", "pipeline", "evaluation", "study", "cli"]
+LAYERS = [
+    "errors",
+    "files",
+    "hub",
+    "terminal",
+    "config",
+    "hardware",
+    "parallel",
+    "kernels",
+    "models",
+    "reading",
+    "data",
+]
+LAYERS += ["preparing", "demo", "decoding", "checkpoint", "training", "tasks", "pipeline", "evaluation", "study", "cli"]
 
 
 def imports(path):

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
 import megastyle
-from megastyle.data import vocabulary
 from megastyle.demo.corpus import TEXTS, example_of_each_style
+from megastyle.preparing import vocabulary
 
 EXAMPLES = list(example_of_each_style().values())
 LEARNED = vocabulary.learn_tokenizer([*EXAMPLES, "a very long line " * 1000], 600)

@@ -17,8 +17,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from megastyle.data.input_files import read_sentences
     from megastyle.evaluation.bleu import ORDERS, bleu, self_bleu
+    from megastyle.reading.formats import read_sentences
 
     samples, references = (
         read_sentences(each, arguments.encoding) for each in (arguments.samples, arguments.references)

@@ -44,7 +44,7 @@ def add_reference_options(parser: ArgumentParser, meaning: str) -> None:
 
 
 def read_references(arguments: Namespace) -> list[str]:
-    from megastyle.data.input_files import InputFile
+    from megastyle.reading.input_files import InputFile
 
     if arguments.style and arguments.reference:
         raise UsageError("Give either --style or --reference.")

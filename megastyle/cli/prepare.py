@@ -27,7 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from megastyle.data.inspection import summarize
-    from megastyle.data.prepare import prepare
+    from megastyle.preparing.prepare import prepare
     from megastyle.terminal import console
 
     given = {name: value for name, value in vars(arguments).items() if value is not None}

@@ -27,7 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from megastyle.data.input_files import read_sentences
+    from megastyle.reading.formats import read_sentences
 
     action, given = arguments.action, list(arguments.sentences)
     given += read_sentences(arguments.input, arguments.encoding) if arguments.input else []

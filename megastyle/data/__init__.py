@@ -1,1 +1,1 @@
-"""From users' files to an Arrow corpus, and from there to packed batches."""
+"""From an Arrow corpus to packed batches."""

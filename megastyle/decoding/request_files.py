@@ -8,10 +8,10 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from megastyle.data.formats import read_records
 from megastyle.decoding.style_model import Request
 from megastyle.errors import UsageError
 from megastyle.files import replace_file
+from megastyle.reading.formats import read_records
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from megastyle.config.decoding import Decoding
-from megastyle.data.cleaning import clean_text, tidy
 from megastyle.data.tokenizer import Tokenizer
 from megastyle.decoding.loop import Prompt, collect, decode
 from megastyle.errors import UsageError
@@ -17,6 +16,7 @@ from megastyle.kernels.text_loss import Projection, token_losses
 from megastyle.models.autoencoder import Autoencoder, on_sphere
 from megastyle.models.latent_gan import Prior
 from megastyle.models.portable import Steering
+from megastyle.reading.cleaning import clean_text, tidy
 
 _AT_ONCE = 256
 

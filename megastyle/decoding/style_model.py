@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 from megastyle.config.decoding import Decoding
-from megastyle.data.cleaning import clean_text, tidy
 from megastyle.data.tokenizer import Tokenizer
 from megastyle.decoding.loop import Prompt, collect, decode
 from megastyle.decoding.style_code import StyleCode
@@ -24,6 +23,7 @@ from megastyle.models.generator import Generator
 from megastyle.models.gpt2 import Gpt2
 from megastyle.models.portable import UNSTEERED, Steering, build_prompt, pool_codes, reference_windows, separator_tokens
 from megastyle.parallel.layers import pack_weights
+from megastyle.reading.cleaning import clean_text, tidy
 
 MAX_TEXT_CHARACTERS = 1_000_000
 _ENCODED_AT_ONCE = 32

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from megastyle.data.formats import read_records
-from megastyle.data.prepare import prepare
+from megastyle.preparing.prepare import prepare
+from megastyle.reading.formats import read_records
 
 TEXTS = Path(__file__).parent / "texts"
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from megastyle.data.record import Record
-from megastyle.data.tables import write_table
 from megastyle.errors import UsageError
 from megastyle.evaluation.intervals import mean
+from megastyle.reading.record import Record
+from megastyle.reading.tables import write_table
 
 LIKERT = "likert"
 CRITERIA = ("grammaticality", "consistency", "overall")

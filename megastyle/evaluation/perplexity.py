@@ -8,13 +8,13 @@ from pathlib import Path
 from megastyle.checkpoint.run import GAN, Run, is_run
 from megastyle.config.evaluation import SentenceEvaluation
 from megastyle.data.corpus import Corpus
-from megastyle.data.prepare import prepare
 from megastyle.decoding.sentence_model import SentenceModel
 from megastyle.evaluation.intervals import Estimate, ratio
 from megastyle.files import digest, replace_file
 from megastyle.parallel.mesh import Mesh
 from megastyle.pipeline.sentences import load_sentences
 from megastyle.pipeline.training import train
+from megastyle.preparing.prepare import prepare
 
 _BATCH, _FEWEST_STEPS = 64, 20
 _SOURCE = {"files": ["sentences.txt"], "format": "lines", "style": "sentences", "keep_repeats": True}

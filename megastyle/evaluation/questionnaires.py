@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from megastyle.data.input_files import InputFile
-from megastyle.data.record import Record
-from megastyle.data.tables import read_table, write_table
 from megastyle.errors import UsageError
 from megastyle.evaluation.intervals import percentage
 from megastyle.evaluation.likert import CRITERIA, LIKERT, score_likert, write_likert
 from megastyle.evaluation.report import read_report
 from megastyle.files import digest, new_folder, read_manifest, write_manifest
+from megastyle.reading.input_files import InputFile
+from megastyle.reading.record import Record
+from megastyle.reading.tables import read_table, write_table
 
 KEY_VERSION = 1
 QUESTIONS = {

@@ -8,7 +8,6 @@ from typing import Any
 
 from megastyle.config.evaluation import SentenceEvaluation
 from megastyle.data.corpus import Corpus
-from megastyle.data.input_files import read_sentences
 from megastyle.decoding.sentence_model import SentenceModel
 from megastyle.errors import UsageError
 from megastyle.evaluation.bleu import bleu, self_bleu
@@ -20,6 +19,7 @@ from megastyle.hardware import keep_freed_memory
 from megastyle.parallel.launcher import detect_launch
 from megastyle.parallel.mesh import join_mesh
 from megastyle.pipeline.sentences import load_sentences
+from megastyle.reading.formats import read_sentences
 from megastyle.terminal import console, printable
 
 _METHOD = 1  # Raise it when sampling or a metric changes, so that kept results are worked out again.

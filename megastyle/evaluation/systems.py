@@ -10,9 +10,6 @@ from typing import Any
 from megastyle.checkpoint.huggingface import fetch_model, read_config
 from megastyle.checkpoint.run import GAN, TEACHER, Run, is_run
 from megastyle.config.evaluation import Evaluation
-from megastyle.data.cleaning import clean_text
-from megastyle.data.formats import holds_records, read_records
-from megastyle.data.input_files import InputFile
 from megastyle.data.tokenizer import Tokenizer
 from megastyle.decoding.style_model import Reference, Request, StyleModel
 from megastyle.errors import UsageError
@@ -21,6 +18,9 @@ from megastyle.files import describe_files
 from megastyle.models.aids import choose_strength
 from megastyle.parallel.mesh import Mesh
 from megastyle.pipeline.loading import load
+from megastyle.reading.cleaning import clean_text
+from megastyle.reading.formats import holds_records, read_records
+from megastyle.reading.input_files import InputFile
 
 _LOSSES = ("lm", "distill", "style", "gan")
 

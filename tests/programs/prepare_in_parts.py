@@ -6,8 +6,8 @@ import time
 from pathlib import Path
 
 from megastyle.cli.main import main
-from megastyle.data import bundles
-from megastyle.data.parts import PartWriter
+from megastyle.preparing import bundles
+from megastyle.preparing.parts import PartWriter
 
 bundles.PART_CHARACTERS = 2000
 write, made = PartWriter.write, []

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from megastyle.data.corpus import INDEX, shard_name
-from megastyle.data.documents import Skipped
-from megastyle.data.holdout import DOCUMENT, SPLITS
-from megastyle.data.parts import count_tokens, read_part
 from megastyle.files import describe_files
+from megastyle.preparing.documents import Skipped
+from megastyle.preparing.holdout import DOCUMENT, SPLITS
+from megastyle.preparing.parts import count_tokens, read_part
 
 SHARD_TOKENS = 2**24
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from megastyle.data.documents import Feed
-from megastyle.data.input_files import InputFile
-from megastyle.data.parts import PartWriter, in_runs
-from megastyle.data.workspace import Workspace
 from megastyle.files import digest, replace_file
+from megastyle.preparing.documents import Feed
+from megastyle.preparing.parts import PartWriter, in_runs
+from megastyle.preparing.workspace import Workspace
+from megastyle.reading.input_files import InputFile
 
 PART_CHARACTERS = 2**24
 _PARTS_FOR_EACH_READER = 2  # Every reader of a file parses all of it, so a file takes only as many as it can keep busy.

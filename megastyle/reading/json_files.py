@@ -6,10 +6,10 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from megastyle.data import input_files
-from megastyle.data.input_files import InputFile, too_long
-from megastyle.data.record import Record
 from megastyle.errors import UsageError
+from megastyle.reading import input_files
+from megastyle.reading.input_files import InputFile, too_long
+from megastyle.reading.record import Record
 
 _DECODER = json.JSONDecoder(strict=False)
 _BETWEEN_OBJECTS = re.compile(r"[\s\[\],\ufeff]*")

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path, PurePath
 
 from megastyle.config.datasets import Dataset, Source
-from megastyle.data.documents import Feed
-from megastyle.data.input_files import InputFile, visible_files
-from megastyle.data.record import plain_name
 from megastyle.errors import UsageError, suggest
+from megastyle.preparing.documents import Feed
+from megastyle.reading.input_files import InputFile, visible_files
+from megastyle.reading.record import plain_name
 
 
 def find_releases(dataset: Dataset, inputs: Sequence[Path], without: Sequence[str], encoding: str) -> list[Feed]:

@@ -7,7 +7,6 @@ import io
 import lzma
 import os
 import tarfile
-import unicodedata
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -143,13 +142,6 @@ class InputFile:
             if PurePath(entry.name).match(self.member or "") and (file := archive.extractfile(entry)):
                 return file
         raise OSError(f"it holds no {self.member}")
-
-
-def read_sentences(path: Path, encoding: str = "utf-8") -> list[str]:
-    """One on each line that is not blank."""
-    if not (lines := [line.strip() for line in InputFile(path, encoding).lines() if line.strip()]):
-        raise UsageError(f"{path} holds no sentences. Write one on each line.")
-    return [unicodedata.normalize("NFC", line) for line in lines]
 
 
 def too_long(origin: str) -> UsageError:

@@ -10,14 +10,14 @@ from itertools import islice
 from typing import Any
 
 from megastyle.config.datasets import Source
-from megastyle.data import input_files
-from megastyle.data.cleaning import clean_text, tidy
-from megastyle.data.dialogues import find_dialogues
-from megastyle.data.formats import FORMATS, READERS
-from megastyle.data.input_files import InputFile, too_long
-from megastyle.data.json_files import read_json_lines
-from megastyle.data.record import Record, plain_name
 from megastyle.errors import UsageError
+from megastyle.preparing.dialogues import find_dialogues
+from megastyle.reading import input_files
+from megastyle.reading.cleaning import clean_text, tidy
+from megastyle.reading.formats import FORMATS, READERS
+from megastyle.reading.input_files import InputFile, too_long
+from megastyle.reading.json_files import read_json_lines
+from megastyle.reading.record import Record, plain_name
 
 FILE, FOLDER = "@file", "@folder"
 """Fields that every record has: the names of its file, without suffixes, and of that file's folder."""

@@ -8,10 +8,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from megastyle.data import input_files
-from megastyle.data.input_files import InputFile, too_long
-from megastyle.data.record import NoSuchField, Record, plain_name
 from megastyle.errors import UsageError
+from megastyle.reading import input_files
+from megastyle.reading.input_files import InputFile, too_long
+from megastyle.reading.record import NoSuchField, Record, plain_name
 
 _SEPARATORS, _LINES_ABOVE_HEADER = ",;\t|", 50
 

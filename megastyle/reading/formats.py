@@ -1,13 +1,15 @@
 """Every kind of file that holds records, and its reader."""
 
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, groupby
 from pathlib import Path
 
-from megastyle.data.input_files import InputFile
-from megastyle.data.json_files import read_json, read_json_lines, read_loose_json_lines
-from megastyle.data.record import Record, plain_name
-from megastyle.data.tables import read_table
+from megastyle.errors import UsageError
+from megastyle.reading.input_files import InputFile
+from megastyle.reading.json_files import read_json, read_json_lines, read_loose_json_lines
+from megastyle.reading.record import Record, plain_name
+from megastyle.reading.tables import read_table
 
 FORMATS = {".txt": "text", ".md": "text", ".markdown": "text", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json"}
 FORMATS |= {".csv": "table", ".tsv": "table", ".parquet": "parquet"}
@@ -22,6 +24,13 @@ def read_records(path: Path, wanted: Sequence[str], encoding: str = "utf-8") -> 
     """Stops at the first bad one. A file whose suffix says nothing else is JSON Lines."""
     file = InputFile(path, encoding)
     return map(Record.check, READERS[FORMATS[file.suffix] if holds_records(file) else "jsonl"](file, wanted))
+
+
+def read_sentences(path: Path, encoding: str = "utf-8") -> list[str]:
+    """One on each line that is not blank."""
+    if not (lines := [record.fields["text"] for record in _read_lines(InputFile(path, encoding), [])]):
+        raise UsageError(f"{path} holds no sentences. Write one on each line.")
+    return [unicodedata.normalize("NFC", line.strip()) for line in lines]
 
 
 def _read_text(file: InputFile, wanted: Sequence[str]) -> Iterator[Record]:

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from megastyle.data.bulk_encoder import BulkEncoder
-from megastyle.data.documents import UNSORTED, Document, Entry, Feed, Skipped
-from megastyle.data.paragraphs import cut_paragraphs, tokenize
 from megastyle.data.tokenizer import Tokenizer
-from megastyle.data.topics import Topics
 from megastyle.files import replace_file
+from megastyle.preparing.bulk_encoder import BulkEncoder
+from megastyle.preparing.documents import UNSORTED, Document, Entry, Feed, Skipped
+from megastyle.preparing.paragraphs import cut_paragraphs, tokenize
+from megastyle.preparing.topics import Topics
 
 _BATCH_CHARACTERS = 2**18
 

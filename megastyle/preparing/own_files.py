@@ -5,11 +5,11 @@ from itertools import groupby, islice
 from pathlib import Path
 
 from megastyle.config.datasets import Source
-from megastyle.data.documents import FILE, FOLDER, OPENING_RECORDS, Feed, Skipped
-from megastyle.data.formats import FORMATS, READERS, holds_records
-from megastyle.data.input_files import DECOMPRESSORS, InputFile, is_visible, visible_files
-from megastyle.data.record import NoSuchField
 from megastyle.errors import UsageError
+from megastyle.preparing.documents import FILE, FOLDER, OPENING_RECORDS, Feed, Skipped
+from megastyle.reading.formats import FORMATS, READERS, holds_records
+from megastyle.reading.input_files import DECOMPRESSORS, InputFile, is_visible, visible_files
+from megastyle.reading.record import NoSuchField
 
 _KINDS = f"{', '.join(FORMATS)} (also as {', '.join(DECOMPRESSORS)})"
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from megastyle.data.documents import UNSORTED, Document
 from megastyle.data.tokenizer import Tokenizer
 from megastyle.errors import UsageError
+from megastyle.preparing.documents import UNSORTED, Document
 
 _DOCUMENTS_READ, _EXAMPLES_OF_A_TOPIC, _CHARACTERS = 500_000, 2000, 4000
 _PSEUDO_COUNT = 0.1

@@ -5,8 +5,8 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from megastyle.data.bulk_encoder import BulkEncoder
 from megastyle.data.tokenizer import Tokenizer
+from megastyle.preparing.bulk_encoder import BulkEncoder
 
 # Matches up to where a sentence or a line begins. With one set of characters in front, the search is far faster.
 _BOUNDARY = re.compile(

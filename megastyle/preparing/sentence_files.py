@@ -5,9 +5,9 @@ from itertools import groupby
 from pathlib import Path
 
 from megastyle.config.datasets import Source
-from megastyle.data.documents import Feed, Skipped
-from megastyle.data.formats import FORMATS, holds_records
-from megastyle.data.input_files import InputFile, visible_files
+from megastyle.preparing.documents import Feed, Skipped
+from megastyle.reading.formats import FORMATS, holds_records
+from megastyle.reading.input_files import InputFile, visible_files
 
 ONLY_STYLE = "sentences"
 _GOOGLE_FILES, _GOOGLE_FIELD = ("sent-comp.*.json", "comp-data.*.json"), "graph.sentence"

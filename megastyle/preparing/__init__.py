@@ -1,0 +1,1 @@
+"""From records to an Arrow corpus: documents, tokenized parts, shards and splits."""

@@ -1,0 +1,1 @@
+"""From users' files, however they were saved, to records of clean text."""
