@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 from megastyle.errors import Stopped, UsageError
 
 if TYPE_CHECKING:
+    from megastyle.decoding.requests import Request
     from megastyle.decoding.sentence_model import SentenceModel
     from megastyle.decoding.style_code import StyleCode
-    from megastyle.decoding.style_model import Request, StyleModel
-    from megastyle.evaluation.examination import evaluate
+    from megastyle.decoding.style_model import StyleModel
+    from megastyle.evaluation.evaluate import evaluate
     from megastyle.pipeline.exporting import export
     from megastyle.pipeline.loading import load
     from megastyle.pipeline.sentences import load_sentences
@@ -33,11 +34,11 @@ __all__ = [
 
 # Imported on first use, because torch alone takes over a second.
 _HOMES = {
-    "Request": "decoding.style_model",
+    "Request": "decoding.requests",
     "SentenceModel": "decoding.sentence_model",
     "StyleCode": "decoding.style_code",
     "StyleModel": "decoding.style_model",
-    "evaluate": "evaluation.examination",
+    "evaluate": "evaluation.evaluate",
     "export": "pipeline.exporting",
     "load": "pipeline.loading",
     "load_sentences": "pipeline.sentences",

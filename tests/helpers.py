@@ -12,7 +12,6 @@ from megastyle.checkpoint.run import Run
 from megastyle.cli.main import main
 from megastyle.demo.corpus import TEXTS
 from megastyle.parallel.launcher import free_port
-from megastyle.parallel.mesh import Mesh
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
@@ -114,7 +113,7 @@ def steps_logged(run):
 
 
 def saved_tensors(run, stage="gan"):
-    checkpoint = Run(run, Mesh()).require(stage)
+    checkpoint = Run(run).require(stage)
     return {**checkpoint.tensors("weights"), **checkpoint.tensors("optimizer")}
 
 

@@ -12,7 +12,7 @@ from megastyle.models.critics import Comparator
 from megastyle.models.gpt2 import Gpt2
 from megastyle.parallel.mesh import ALONE, Mesh
 from megastyle.pipeline.dry_run import estimate
-from megastyle.pipeline.job import plan_job
+from megastyle.pipeline.planning import plan_job
 from megastyle.tasks.style_gan import StyleGanTask
 from tests.helpers import BRIEF, DEVICE, cli, metrics, saved_tensors
 

@@ -12,7 +12,7 @@ import megastyle
 from megastyle.config.evaluation import Evaluation
 from megastyle.config.recipes import validate
 from megastyle.evaluation.cases import draw_cases
-from megastyle.evaluation.examination import Examination
+from megastyle.evaluation.style_examination import StyleExamination
 from tests.helpers import cli, execute, read_lines, torchrun, words, write_lines
 
 HOSTILE = '=1+1 </p><script>alert("$x^$")</script> & <img src=x onerror=y>'
@@ -78,7 +78,7 @@ def test_copying_and_silence_show_in_the_scores(evaluated):
 
 def test_style_scores_count_the_classifiers_verdicts(evaluated, corpus, judged):
     folder, report, rows = evaluated
-    judges = Examination(corpus, validate(Evaluation, judged.items()), folder, None).scorer.judges
+    judges = StyleExamination(corpus, validate(Evaluation, judged.items()), folder, None).scorer.judges
     logits = np.array([judges.style_logits([judges.read(case["real"])])[0] for case in report["cases"]])
     wanted = np.array([[case["style"] == style for style in corpus.styles] for case in report["cases"]])
     assert value(report["real"], "style") == pytest.approx(100 * (logits[wanted] > 0).mean())

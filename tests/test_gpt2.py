@@ -68,6 +68,13 @@ def test_pickled_weights_are_refused(tmp_path, tokenizer_folder):
         megastyle.load(tmp_path)
 
 
+def test_a_mistyped_folder_is_not_looked_up_on_the_hub(tmp_path, monkeypatch):
+    (tmp_path / "runs" / "mine").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(megastyle.UsageError, match="Did you mean 'runs/mine'"):
+        megastyle.load("runs/mien")
+
+
 def test_another_architecture_is_refused(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "bert"}')
     with pytest.raises(megastyle.UsageError, match="is a bert model"):

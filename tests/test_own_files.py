@@ -92,6 +92,19 @@ def test_a_table_reads_as_the_standard_library_wrote_it(tmp_path_factory, rows, 
     assert [record.fields for record in read_records(path, ["text", "style"])] == records
 
 
+def test_quotation_marks_in_a_scripts_tsv_do_not_join_rows(tmp_path):
+    texts = ['"Stop, he said.', "She went on.", 'It was a 12"']
+    (path := tmp_path / "a.tsv").write_text("style\ttext\n" + "".join(f"a\t{text}\n" for text in texts))
+    assert [record.get("text") for record in read_records(path, ["text", "style"])] == texts
+
+
+@pytest.mark.parametrize(("first", "second"), [(1, 1.0), ("Sci_Fi", "sci fi")])
+def test_two_spellings_of_a_label_are_one_style(tmp_path, prepare, first, second):
+    labels = [first, second, "other"] * len(RECORDS)
+    records = [record | {"style": label} for record, label in zip(RECORDS, labels, strict=False)]
+    assert prepare(write_lines(tmp_path / "a.jsonl", records)).styles == [str(first), "other"]
+
+
 @given(texts=st.lists(st.text(max_size=40), max_size=6), block=st.integers(1, 50), indent=st.none() | st.just(1))
 def test_json_reads_alike_wherever_its_blocks_end(tmp_path_factory, texts, block, indent):
     records = [{"text": text, "more": [1.5e-7, None, {"a": True}]} for text in texts]

@@ -234,6 +234,8 @@ def test_mistakes_are_explained(runs, run, sentences, tmp_path, capsys):
         ((*train, "salsa-aae", "parallel.zero=3"), "need whole weights"),
         (("generate", runs["lstm-aae"], "--context", "A"), "Use `megastyle sentences`"),
         (("sentences", "sample", sentences.folder), "neither a run nor an export"),
+        (("export", runs["lstm-aae"], "--teacher", "--out", tmp_path / "export"), "has no teacher stage"),
+        (("prepare", "a.csv", "--sentences", "--style-field", "a", "--out", tmp_path / "c"), "have no styles"),
         (("sentences", "sample", run), "Use `megastyle generate`"),
         (("sentences", "encode", runs["sentence-lm"], "A b."), "has no codes"),
         (("sentences", "encode", runs["lstm-aae"], "word " * 99), "50 tokens"),

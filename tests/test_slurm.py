@@ -13,7 +13,6 @@ import pytest
 
 from megastyle.checkpoint.run import Run
 from megastyle.parallel.launcher import free_port
-from megastyle.parallel.mesh import Mesh
 from tests.helpers import BRIEF, execute, metrics, start, wait_until, words
 from tests.test_prepare_together import check_shared_work, command
 from tests.test_study import write_study
@@ -119,11 +118,11 @@ def test_a_study_runs_as_a_chain_of_arrays(slurm, corpus, judged, tmp_path):
     assert "with 2 tasks" in slurm("megastyle", "study", study, "--corpus", corpus.folder, "--out", out, options)
     wait_until(lambda: not slurm("squeue", "--noheader"), 240)
     assert (out / "report" / "report.html").is_file(), (tmp_path / "log").read_text()
-    assert Run(out / "runs" / "a", Mesh()).settings.model.injection == "A"
+    assert Run(out / "runs" / "a").settings.model.injection == "A"
 
 
 def test_a_task_of_an_array_saves_on_term_and_requeues_alone(slurm, corpus, tmp_path):
-    train = ["megastyle", "train", "tiny", "--requeue", "--corpus", str(corpus.folder), *words(BRIEF)]
+    train = ["megastyle", "train", "tiny", "--srun", "--corpus", str(corpus.folder), *words(BRIEF)]
     train += ["train.steps=1000000", "--out", str(tmp_path / "run")]
     # The last task, whose id is the array's, trains. The other ends at once, and must not run again.
     script = f'if [ "$1" = 1 ]; then exec {shlex.join(train)}; else echo >> {tmp_path}/ended; fi'

@@ -15,7 +15,7 @@ from megastyle.checkpoint import tensor_files
 from megastyle.config.recipes import load_settings
 from megastyle.config.settings import Optimizer
 from megastyle.demo.corpus import TEXTS
-from megastyle.training.engine import learning_rate
+from megastyle.training.schedule import learning_rate
 from tests.helpers import BRIEF, LIVELY, assert_identical, assert_same_curves, cli, execute, metrics, read_lines, words
 from tests.test_gpt2 import save_gpt2
 

@@ -1,11 +1,5 @@
 """A run's folder: its settings, its tokenizer, and a store of checkpoints for each stage."""
 
-import errno
-import fcntl
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
-from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +7,10 @@ import torch
 from pydantic import ValidationError
 
 from megastyle.checkpoint.store import Checkpoint, Store
-from megastyle.config.recipes import dump_settings, flatten
 from megastyle.config.settings import Settings
-from megastyle.data.corpus import Corpus
 from megastyle.data.tokenizer import Tokenizer
 from megastyle.errors import UsageError
-from megastyle.files import PARTIAL, read_manifest, replace_file, write_manifest
+from megastyle.files import read_manifest
 from megastyle.models.generator import Generator
 from megastyle.models.gpt2 import Gpt2, Gpt2Shape
 from megastyle.models.transformer import Execution
@@ -29,21 +21,12 @@ RUN_VERSION = 1
 TEACHER, COMPARATOR, GAN = STAGES = ("teacher", "comparator", "gan")
 CLASSIFIER = "classifier"
 """The one stage of the run that holds a corpus's style judge."""
-_LOCK, _CONFIG = ".lock", "config.yaml"
-_FREE_ON_RESUME = [
-    "parallel.*",
-    "train.steps",
-    "train.*_every",
-    "train.max_*",
-    "train.micro_batch_size",
-    "train.precision",
-    "train.keep_checkpoints",
-]
 
 
 class Run:
-    def __init__(self, folder: Path, mesh: Mesh):
-        self.folder, self.mesh = folder, mesh
+    def __init__(self, folder: Path, mesh: Mesh | None = None):
+        """With a `mesh`, all its ranks must use the stores together."""
+        self.folder, self.mesh = folder, mesh or Mesh()
         self.manifest = read_manifest(folder, "run", RUN_VERSION)
         self.shape = Gpt2Shape(**self.manifest["gpt2"])
         self.settings = read_settings(self.manifest, folder)
@@ -60,6 +43,8 @@ class Run:
         checkpoint = self.store(stage).newest()
         if checkpoint and (stage == GAN or checkpoint.state["finished"]):
             return checkpoint
+        if stage in STAGES and stage not in stages_of(self.settings):
+            raise UsageError(f"{self.folder} has no {stage} stage: its recipe leaves that out. Name another run.")
         raise UsageError(f"{self.folder} has not trained its {stage} stage yet. Run its train command again.")
 
     def load_teacher(self, checkpoint: Checkpoint, execution: Execution) -> Gpt2:
@@ -81,6 +66,13 @@ class Run:
         return generator
 
 
+def stages_of(settings: Settings) -> list[str]:
+    """Those that a finished run holds, in order."""
+    if settings.sentences.method:
+        return [GAN]
+    return [TEACHER, *[COMPARATOR] * bool(settings.generator.style_weight), *[GAN] * bool(settings.train.steps)]
+
+
 def read_settings(manifest: dict[str, Any], folder: Path) -> Settings:
     try:
         return Settings.model_validate(manifest["settings"])
@@ -96,28 +88,6 @@ def check_same_teacher(dependent: Checkpoint, teacher: Checkpoint) -> None:
         )
 
 
-@contextmanager
-def open_for_training(folder: Path, settings: Settings, corpus: Corpus, shape: Gpt2Shape, mesh: Mesh) -> Iterator[Run]:
-    """Starts a run or takes up an earlier one, and keeps other jobs out of it meanwhile."""
-
-    def claim() -> None:
-        _check_folder(folder)
-        folder.mkdir(parents=True, exist_ok=True)
-        _lock(folder, held)
-        if is_under_way(folder):
-            _check_unchanged(Run(folder, Mesh()), settings, corpus)
-        else:
-            corpus.tokenizer.save(folder)
-        replace_file(folder / _CONFIG, dump_settings(settings))
-        facts: dict[str, Any] = {"corpus": corpus.fingerprint, "styles": corpus.styles, "gpt2": asdict(shape)}
-        facts["window"] = min(settings.data.max_tokens, corpus.max_tokens)
-        write_manifest(folder, "run", RUN_VERSION, {**facts, "settings": settings.model_dump(mode="json")})
-
-    with ExitStack() as held:
-        mesh.on_leader(claim)
-        yield Run(folder, mesh)
-
-
 def is_run(folder: Path) -> bool:
     return (folder / "run.json").is_file()
 
@@ -125,42 +95,3 @@ def is_run(folder: Path) -> bool:
 def is_under_way(folder: Path) -> bool:
     """A run that failed before its first checkpoint has nothing to lose, and may start again with other settings."""
     return is_run(folder) and any(folder.glob("checkpoints/*/*step-*[0-9a-f]"))
-
-
-def _check_folder(folder: Path) -> None:
-    if is_run(folder) or not folder.exists():
-        return
-    # With the lock file there, the files are those of a start that was killed before it wrote run.json.
-    ours = (_LOCK, _CONFIG, "tokenizer*.json", f".*{PARTIAL}") if (folder / _LOCK).exists() else ()
-    if not folder.is_dir() or any(not any(map(path.match, ours)) for path in folder.iterdir()):
-        raise UsageError(f"{folder} exists and is not a megastyle run. Choose another --out.")
-
-
-def _lock(folder: Path, held: ExitStack) -> None:
-    """The kernel frees this lock when its process dies, however that happens."""
-    file = held.enter_context((folder / _LOCK).open("a"))
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        if error.errno in (errno.EAGAIN, errno.EACCES):
-            raise UsageError(f"Another job is training in {folder}. Wait for it, or choose another --out.") from error
-        raise UsageError(f"{folder} cannot be locked ({error.strerror}). Use a file system with flock.") from error
-
-
-def _check_unchanged(run: Run, settings: Settings, corpus: Corpus) -> None:
-    remedy = "or choose another --out for a new run."
-    if run.manifest["corpus"] != corpus.fingerprint:
-        raise UsageError(f"{run.folder} holds a run on another corpus. Give it that corpus to resume it, {remedy}")
-    if (step := run.store(GAN).last_step()) > settings.train.steps:
-        raise UsageError(f"{run.folder} is at step {step}, past train.steps={settings.train.steps}. Raise it, {remedy}")
-    before, now = dict(flatten(run.settings.model_dump())), dict(flatten(settings.model_dump()))
-    changes = [
-        f"{key} was {before.get(key)} and is now {now.get(key)}"
-        for key in sorted(before.keys() | now.keys())
-        if before.get(key) != now.get(key) and not any(fnmatch(key, free) for free in _FREE_ON_RESUME)
-    ]
-    if changes:
-        listed = "; ".join(changes[:4]) + (f"; and {len(changes) - 4} more" if len(changes) > 4 else "")
-        raise UsageError(
-            f"{run.folder} holds a run with other settings ({listed}). Restore them to resume it, {remedy}"
-        )

@@ -13,6 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("words", nargs="*", default=[], metavar="RUN|key=value", help="runs, GPT-2s, files of outputs, and settings")
     add("--corpus", required=True, type=Path, help="gives the requests, and the texts that the judges learn from")
     add("--out", required=True, type=Path, metavar="REPORT_DIR", help="a new folder, or an earlier report")
+    add("--encoding", default="utf-8", help="of files of outputs (default: utf-8)")
     add_judges_option(parser)
 
 
@@ -26,10 +27,12 @@ def run(arguments: Namespace) -> None:
 
     settings = [word for word in arguments.words if "=" in word and not Path(word).exists()]
     sources, overrides = [word for word in arguments.words if word not in settings], parse_overrides(settings)
-    from megastyle.evaluation.examination import evaluate
+    from megastyle.evaluation.evaluate import evaluate
 
     with leaving_together():
-        report = evaluate(sources, arguments.corpus, arguments.out, overrides, judges=arguments.judges)
+        report = evaluate(
+            sources, arguments.corpus, arguments.out, overrides, judges=arguments.judges, encoding=arguments.encoding
+        )
         print_scores(report, arguments.out)
 
 
@@ -37,12 +40,13 @@ def print_scores(report: dict[str, Any], folder: Path) -> None:
     from rich.console import Console
     from rich.table import Column, Table
 
-    from megastyle.evaluation.report import COLUMNS, show
+    from megastyle.evaluation.columns import COLUMNS, show
+    from megastyle.evaluation.report import is_of_sentences
     from megastyle.terminal import printable
 
     if announced_rank():
         return
-    of_sentences = report.get("kind") == "sentences"
+    of_sentences = is_of_sentences(report)
     names = ["forward", "reverse", "length"] if of_sentences else ["style", "fluency", "distinct2", "copied4"]
     columns = [Column(COLUMNS[name][0], justify="right", no_wrap=True) for name in names]
     table = Table(Column("system", overflow="fold"), *columns, box=None)

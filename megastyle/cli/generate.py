@@ -1,5 +1,6 @@
 """Continue a text in the style of one or more references."""
 
+import os
 import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import fields, replace
@@ -48,6 +49,9 @@ def read_references(arguments: Namespace) -> list[str]:
 
     if arguments.style and arguments.reference:
         raise UsageError("Give either --style or --reference.")
+    for path in arguments.reference:
+        if " " in str(path) and not path.suffix[1:].isalnum() and not os.path.lexists(path):
+            raise UsageError("--reference takes the names of files. Save the example text in one.")
     texts = [InputFile(path, arguments.encoding).read() for path in arguments.reference]
     for path, text in zip(arguments.reference, texts, strict=True):
         if not text.strip():

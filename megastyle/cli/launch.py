@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from megastyle.cli import train
+from megastyle.cli.ranks import start_ranks_if_asked
 from megastyle.errors import UsageError
 from megastyle.parallel.launcher import Launch, detect_launch, free_port
 
@@ -21,6 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    start_ranks_if_asked(arguments)
     if "=" in arguments.recipe:
         arguments.recipe, arguments.overrides = "demo", [arguments.recipe, *arguments.overrides]
     if arguments.num_gpus is not None and arguments.dry_run:

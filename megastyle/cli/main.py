@@ -49,8 +49,7 @@ def main(words: Sequence[str] | None = None) -> NoReturn:
 
 def run_command(command: ModuleType, program: str, words: Sequence[str]) -> NoReturn:
     """A command is a module with `add_arguments(parser)` and `run(arguments)`."""
-    logging.getLogger("megastyle").handlers = [logging.StreamHandler()]
-    logging.getLogger("megastyle").propagate = False
+    logging.getLogger("megastyle").propagate = False  # Warnings then go bare to standard error, whatever libraries set.
     parser = _Parser(program, description=command.__doc__, allow_abbrev=False)
     command.add_arguments(parser)
     try:

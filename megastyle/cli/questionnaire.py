@@ -18,8 +18,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    from megastyle.evaluation.columns import show
     from megastyle.evaluation.questionnaires import score_answers, write_questionnaires
-    from megastyle.evaluation.report import show
     from megastyle.terminal import printable
 
     if arguments.out:

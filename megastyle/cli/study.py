@@ -2,11 +2,11 @@
 
 import shlex
 import sys
-from argparse import SUPPRESS, ArgumentParser, Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from megastyle.cli.evaluate import add_judges_option, print_scores
-from megastyle.cli.ranks import leaving_together
+from megastyle.cli.ranks import add_slurm_options, leaving_together, start_ranks_if_asked
 from megastyle.errors import UsageError
 
 
@@ -20,10 +20,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--phase", help="only this one of: shared, pilots, choice, runs, report")
     add("--task", type=int, metavar="N", help="only this task of the phase, from 0")
     add("--slurm", metavar="OPTIONS", help='submit a job array for each phase, as in --slurm="--time=4:00:00"')
-    add("--requeue", action="store_true", help=SUPPRESS)
+    add_slurm_options(parser)
 
 
 def run(arguments: Namespace) -> None:
+    start_ranks_if_asked(arguments)
     from megastyle.config.recipes import parse_overrides
     from megastyle.config.study import load_study
 
@@ -50,7 +51,7 @@ def _submit(arguments: Namespace, phases: dict[str, int]) -> None:
         options = shlex.split(arguments.slurm)
     except ValueError as error:
         raise UsageError(f"--slurm cannot be read as options of sbatch: {error}.") from error
-    command = [sys.executable, "-m", "megastyle", "study", arguments.study, *arguments.overrides, "--requeue"]
+    command = [sys.executable, "-m", "megastyle", "study", arguments.study, *arguments.overrides, "--srun"]
     command += [f"--{name}={value}" for name in ("corpus", "out", "judges") if (value := getattr(arguments, name))]
     job = None
     for phase, tasks in phases.items():

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from megastyle.cli.ranks import leaving_together
+from megastyle.cli.ranks import add_slurm_options, leaving_together, start_ranks_if_asked
 from megastyle.errors import UsageError
 
 
@@ -20,10 +20,11 @@ def add_options(parser: ArgumentParser) -> None:
     add("--dry-run", action="store_true", help="print parameters, memory and FLOPs, and train nothing")
     add("--ranks", type=int, metavar="N", help="the ranks that --dry-run plans for (default: those started)")
     add("--device", choices=["cpu", "cuda"], help="what --dry-run plans for (default: what this host has)")
-    add("--requeue", action="store_true", help="under SLURM, requeue the job after an early stop")
+    add_slurm_options(parser)
 
 
 def run(arguments: Namespace) -> None:
+    start_ranks_if_asked(arguments)
     from megastyle.config.recipes import load_settings, parse_overrides
 
     overrides = parse_overrides(arguments.overrides)

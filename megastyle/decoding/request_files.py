@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from megastyle.decoding.style_model import Request
+from megastyle.decoding.requests import Request
 from megastyle.errors import UsageError
 from megastyle.files import replace_file
 from megastyle.reading.formats import read_records

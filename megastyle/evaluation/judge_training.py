@@ -3,8 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
+from megastyle.checkpoint.claiming import open_for_training
 from megastyle.checkpoint.huggingface import fetch_model, load_gpt2, read_config, shape_from_config
-from megastyle.checkpoint.run import CLASSIFIER, Run, is_run, open_for_training
+from megastyle.checkpoint.run import CLASSIFIER, Run, is_run
 from megastyle.config.evaluation import Evaluation
 from megastyle.config.recipes import validate
 from megastyle.config.settings import Settings
@@ -27,7 +28,7 @@ def ensure_judge(corpus: Corpus, tokenizer: Tokenizer, settings: Evaluation, hom
     folder = (home or corpus.folder / "judges") / name
 
     def is_trained() -> bool:
-        newest = Run(folder, Mesh()).store(CLASSIFIER).newest() if is_run(folder) else None
+        newest = Run(folder).store(CLASSIFIER).newest() if is_run(folder) else None
         try:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -38,7 +39,7 @@ def ensure_judge(corpus: Corpus, tokenizer: Tokenizer, settings: Evaluation, hom
 
     if not mesh.on_leader(is_trained):
         _train(folder, corpus, tokenizer, settings, mesh)
-    return Run(folder, Mesh())
+    return Run(folder)
 
 
 def whole_shape(model: str) -> Gpt2Shape:

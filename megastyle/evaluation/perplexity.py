@@ -40,7 +40,7 @@ def ensure_language_model(
                 tokenizer=str(corpus.folder),
                 max_tokens=corpus.max_tokens,
             )
-        return is_run(folder / "run") and Run(folder / "run", Mesh()).store(GAN).last_step() == steps
+        return is_run(folder / "run") and Run(folder / "run").store(GAN).last_step() == steps
 
     if not mesh.on_leader(is_trained):
         network = {"network": "lstm", "layers": 1, "width": judge.width, "heads": 1}

@@ -9,7 +9,7 @@ from typing import Any
 from megastyle.errors import UsageError
 from megastyle.evaluation.intervals import percentage
 from megastyle.evaluation.likert import CRITERIA, LIKERT, score_likert, write_likert
-from megastyle.evaluation.report import read_report
+from megastyle.evaluation.report import is_of_sentences, read_report
 from megastyle.files import digest, new_folder, read_manifest, write_manifest
 from megastyle.reading.input_files import InputFile
 from megastyle.reading.record import Record
@@ -32,7 +32,7 @@ def write_questionnaires(report_folder: Path, out: Path, per_system: int, seed: 
         raise UsageError(f"--questions is {per_system}; it must be 1 or more.")
     # Ids tell one questionnaire from another, so that answers are never scored with the wrong key.
     edition = "q" + digest([report, per_system, seed])[:6]
-    write = write_likert if report.get("kind") == "sentences" else _write_choices
+    write = write_likert if is_of_sentences(report) else _write_choices
     with new_folder(out) as folder:
         key = write(report, folder, per_system, random.Random(seed), edition)
         write_manifest(folder, "key", KEY_VERSION, {"questions": key})

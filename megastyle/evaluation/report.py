@@ -1,41 +1,21 @@
 """The report's folder: report.json, one self-contained page, and the requests for other systems to answer."""
 
-import base64
 import json
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import Path
-from statistics import mean
 from typing import Any
 
 from megastyle.errors import UsageError
-from megastyle.evaluation.bleu import ORDERS
 from megastyle.evaluation.cases import Case
-from megastyle.files import digest, replace_file
-from megastyle.parallel.mesh import Mesh
-from megastyle.training.monitor import METRICS
+from megastyle.files import replace_file
 
 REPORT_VERSION = 1
-REAL = "real text"
-COLUMNS = {
-    "style": ("style %", 1),
-    "named": ("named %", 1),
-    "fluency": ("fluency", 2),
-    "diversity": ("diversity", 2),
-    "novelty": ("novelty", 2),
-    "frechet": ("Frechet", 1),
-    "distinct2": ("distinct 2-grams", 3),
-    "copied4": ("copied 4-grams %", 1),
-    "forward": ("forward perplexity", 1),
-    "reverse": ("reverse perplexity", 1),
-    "length": ("words", 1),
-    **{f"bleu{order}": (f"BLEU-{order}", 3) for order in ORDERS},
-    **{f"self_bleu{order}": (f"Self-BLEU-{order}", 3) for order in ORDERS},
-}
-"""Each score's title, and its decimals."""
+REAL, SENTENCES = "real text", "sentences"
 _FORMAT, _JSON, _MARK = "megastyle-report", "report.json", ".megastyle-report"
-_CURVE_POINTS, _SAMPLES = 200, 24
+
+
+def is_of_sentences(report: dict[str, Any]) -> bool:
+    return report.get("kind") == SENTENCES
 
 
 def claim_folder(folder: Path, cases: Sequence[Case] = ()) -> None:
@@ -48,46 +28,16 @@ def claim_folder(folder: Path, cases: Sequence[Case] = ()) -> None:
         replace_file(folder / "requests.jsonl", "".join(json.dumps(request) + "\n" for request in requests))
 
 
-def keep(folder: Path, identity: Any, compute: Callable[[], Any], mesh: Mesh) -> Any:
-    """What an earlier evaluation worked out for `identity`, or else what `compute` gives."""
-    path = folder / "results" / f"{digest(identity)}.json"
-    if (kept := mesh.on_leader(lambda: json.loads(path.read_bytes()) if path.is_file() else None)) is not None:
-        return kept
-    result = compute()
-    mesh.on_leader(lambda: replace_file(path, json.dumps(result)))
-    return result
-
-
-def training_curves(run: Path | None) -> dict[str, list[tuple[int, float]]]:
-    """By stage and loss."""
-    curves = defaultdict(list)
-    for line in (run / METRICS).read_bytes().splitlines() if run and (run / METRICS).is_file() else ():
-        with suppress(ValueError):  # A job may be writing the last line.
-            entry = json.loads(line)
-            for name, value in entry.items():
-                if name.startswith("loss/") and value is not None:
-                    curves[f"{entry['stage']}: {name}"].append((entry["step"], value))
-    return {name: points[:: 1 + len(points) // _CURVE_POINTS] for name, points in curves.items()}
-
-
 def write_report(folder: Path, report: dict[str, Any]) -> None:
-    from jinja2 import Environment, PackageLoader, StrictUndefined
-
-    from megastyle.evaluation import figures
+    from megastyle.evaluation import figures, page  # Matplotlib is slow to import, and questionnaires only read.
 
     replace_file(folder / _JSON, json.dumps({"format": _FORMAT, "version": REPORT_VERSION, **report}, indent=1) + "\n")
-    if report.get("kind") == "sentences":
-        name, own = "sentences.html", {"lengths": figures.sentence_lengths(report["real"], report["systems"])}
-    else:
-        cases, plot = report["cases"], figures.style_against_fluency(report["real"], report["systems"])
-        replace_file(folder / "style-fluency.svg", plot)
-        name, own = "style.html", {"plot": plot, "samples": cases[:: 2 * -(-len(cases) // (2 * _SAMPLES))]}
-        own["mean_accuracy"] = mean(report["classifier_accuracy"].values())
-    loader = PackageLoader("megastyle.evaluation", "pages")
-    pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    pages.filters["as_image"] = lambda svg: "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
-    page = pages.get_template(name).render(**report, **own, columns=COLUMNS, curves=figures.training(report["systems"]))
-    replace_file(folder / "report.html", page)
+    if is_of_sentences(report):
+        replace_file(folder / "report.html", page.sentence_page(report))
+        return
+    plot = figures.style_against_fluency(report["real"], report["systems"])
+    replace_file(folder / "style-fluency.svg", plot)
+    replace_file(folder / "report.html", page.style_page(report, plot))
 
 
 def read_report(folder: Path) -> dict[str, Any]:
@@ -99,9 +49,3 @@ def read_report(folder: Path) -> dict[str, Any]:
     if newer:
         raise UsageError(f"{folder} was written by a newer megastyle. Upgrade it.")
     return report
-
-
-def show(estimate: dict[str, float] | None, decimals: int) -> str:
-    if estimate is None:
-        return "-"
-    return f"{estimate['value']:.{decimals}f} ± {(estimate['high'] - estimate['low']) / 2:.{decimals}f}"

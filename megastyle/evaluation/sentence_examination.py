@@ -12,8 +12,9 @@ from megastyle.decoding.sentence_model import SentenceModel
 from megastyle.errors import UsageError
 from megastyle.evaluation.bleu import bleu, self_bleu
 from megastyle.evaluation.intervals import mean
+from megastyle.evaluation.kept_results import keep
 from megastyle.evaluation.perplexity import ensure_language_model, perplexity
-from megastyle.evaluation.report import REAL, claim_folder, keep, training_curves, write_report
+from megastyle.evaluation.report import REAL, SENTENCES, claim_folder, write_report
 from megastyle.evaluation.systems import name_sources
 from megastyle.hardware import keep_freed_memory
 from megastyle.parallel.launcher import detect_launch
@@ -21,6 +22,7 @@ from megastyle.parallel.mesh import join_mesh
 from megastyle.pipeline.sentences import load_sentences
 from megastyle.reading.formats import read_sentences
 from megastyle.terminal import console, printable
+from megastyle.training.logs import training_curves
 
 _METHOD = 1  # Raise it when sampling or a metric changes, so that kept results are worked out again.
 _KEPT_TEXTS = 200
@@ -28,14 +30,16 @@ _FEW_DISTINCT, _OFTEN_THE_SAME_OPENING = 90, 25
 
 
 class SentenceExamination:
-    def __init__(self, corpus: Corpus, settings: SentenceEvaluation, out: Path, judges_home: Path | None):
-        self.corpus, self.settings, self.out = corpus, settings, out
+    def __init__(
+        self, corpus: Corpus, settings: SentenceEvaluation, out: Path, judges_home: Path | None, encoding: str
+    ):
+        self.corpus, self.settings, self.out, self.encoding = corpus, settings, out, encoding
         self.judges_home, self.mesh = judges_home or corpus.folder / "judges", join_mesh(detect_launch(), 1)
         keep_freed_memory()
         self.references = self._real("test") or self._real("validation")
         if not self.references:
             raise UsageError(f"{corpus.folder} is too small to hold sentences out. Prepare it from more.")
-        self.other_text = read_sentences(Path(settings.forward_text)) if settings.forward_text else None
+        self.other_text = read_sentences(Path(settings.forward_text), encoding) if settings.forward_text else None
 
     def report(self, sources: Sequence[str]) -> dict[str, Any]:
         systems = [each for named in zip(sources, name_sources(sources), strict=True) for each in self._systems(*named)]
@@ -45,7 +49,7 @@ class SentenceExamination:
         for row in rows:
             row["warning"] = collapse_warning(row, real)
         report = {
-            "kind": "sentences",
+            "kind": SENTENCES,
             "settings": self.settings.model_dump(mode="json"),
             "references": len(self.references),
             "real": real,
@@ -58,7 +62,7 @@ class SentenceExamination:
         """Each row's name, run, identity, and what gives its sentences."""
         settings = self.settings
         if Path(source).is_file():
-            if len(given := read_sentences(Path(source))[: settings.samples]) < 2:
+            if len(given := read_sentences(Path(source), self.encoding)[: settings.samples]) < 2:
                 raise UsageError(f"{source} has one sentence. Write one on each line.")
             yield name, None, given, lambda: given
             return

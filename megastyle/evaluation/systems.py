@@ -11,7 +11,8 @@ from megastyle.checkpoint.huggingface import fetch_model, read_config
 from megastyle.checkpoint.run import GAN, TEACHER, Run, is_run
 from megastyle.config.evaluation import Evaluation
 from megastyle.data.tokenizer import Tokenizer
-from megastyle.decoding.style_model import Reference, Request, StyleModel
+from megastyle.decoding.requests import Reference, Request
+from megastyle.decoding.style_model import StyleModel
 from megastyle.errors import UsageError
 from megastyle.evaluation.cases import Case
 from megastyle.files import describe_files
@@ -40,10 +41,10 @@ class Systems:
     def __init__(self, settings: Evaluation, cases: Sequence[Case], judge_tokenizer: Tokenizer, mesh: Mesh):
         self.settings, self.cases, self.judge_tokenizer, self.mesh = settings, cases, judge_tokenizer, mesh
 
-    def of_source(self, source: str, name: str, curve: bool = True) -> list[System]:
+    def of_source(self, source: str, name: str, curve: bool = True, encoding: str = "utf-8") -> list[System]:
         """A source's main row, then its rows for other ways of decoding."""
         if holds_records(InputFile(Path(source))) and not Path(source).is_dir():
-            return [self._of_outputs(Path(source), name)]
+            return [self._of_outputs(Path(source), name, encoding)]
         identity, facts, run = describe_source(source)
         if not facts:
             return [System(name, partial(self._write, source, False, {}), identity, run=run)]
@@ -96,10 +97,10 @@ class Systems:
         longest = max(len(model.tokenizer.encode(case.context)) for case in self.cases) + len(model.lead)
         return max(1, min(ceil(self.settings.new_tokens * growth), model.decoder.shape.positions - longest))
 
-    def _of_outputs(self, path: Path, name: str) -> System:
+    def _of_outputs(self, path: Path, name: str, encoding: str) -> System:
         remedy = "Answer each line of the requests.jsonl that evaluate writes with the same corpus and settings."
         texts: dict[str, str] = {}
-        for record in read_records(path, ["id", "text"]):
+        for record in read_records(path, ["id", "text"], encoding):
             key = str(record.require("id", (int, str), remedy)).strip()
             if key in texts:
                 raise UsageError(f"{record.origin} repeats the id {key}. Keep one answer for each request.")
@@ -118,7 +119,7 @@ def describe_source(source: str) -> tuple[Any, dict[str, Any], Path | None]:
         folder = fetch_model(source)
         style = read_config(folder).get("style")
         return describe_files(folder.glob("*.safetensors")), {"injection": style["injection"]} if style else {}, None
-    run = Run(Path(source), Mesh())
+    run = Run(Path(source))
     if not run.settings.train.steps:
         return run.require(TEACHER).fingerprint, {}, run.folder
     model, weights = run.settings.model, run.settings.generator

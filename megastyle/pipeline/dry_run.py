@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from torch import nn
 
-from megastyle.checkpoint.run import COMPARATOR, GAN, STAGES, TEACHER
+from megastyle.checkpoint.run import GAN, TEACHER
 from megastyle.config.settings import Settings
 from megastyle.data.corpus import Corpus
 from megastyle.data.sampler import Batch, PairSampler, divide_batch
@@ -19,15 +19,11 @@ from megastyle.demo.corpus import demo_corpus
 from megastyle.errors import UsageError
 from megastyle.hardware import compute_dtype, default_device
 from megastyle.kernels.text_loss import CHUNK_TOKENS
-from megastyle.models.critics import Comparator
 from megastyle.models.gpt2 import Gpt2
 from megastyle.parallel.launcher import detect_launch
 from megastyle.parallel.mesh import ALONE, Group, Mesh, check_ranks
-from megastyle.pipeline.job import Job, plan_job
-from megastyle.tasks.comparator import ComparatorTask
-from megastyle.tasks.language_model import LanguageModelTask
-from megastyle.tasks.sentences import sentence_task
-from megastyle.tasks.style_gan import StyleGanTask
+from megastyle.pipeline.job import Job
+from megastyle.pipeline.planning import plan_job
 from megastyle.training.task import Cost, Task
 
 _SAMPLED_STEPS = 8
@@ -75,7 +71,7 @@ def print_plan(settings: Settings, corpus_folder: Path | None, ranks: int | None
     mesh = Mesh(data=Group(ranks // settings.parallel.tensor))
     with ExitStack() as held:
         job = plan_job(settings, Corpus(corpus_folder or held.enter_context(demo_corpus())), mesh, None)
-        stages = [stage for stage in STAGES if job.steps(stage) and not job.shared_from(stage)]
+        stages = [stage for stage in job.stages if job.steps(stage) and not job.shared_from(stage)]
         estimates = [estimate(job, stage, ranks, device, full_length=corpus_folder is None) for stage in stages]
     if not stages:
         raise UsageError("These settings leave no stage to train. Raise train.steps.")
@@ -99,7 +95,7 @@ def print_plan(settings: Settings, corpus_folder: Path | None, ranks: int | None
 def _text_loss_bytes(job: Job, stage: str, cost: Cost, size: int, device: torch.device) -> float:
     if not cost.logit_tokens:
         return 0
-    models = 2 if stage == GAN and not job.settings.sentences.method and job.settings.generator.distill_weight else 1
+    models = 2 if stage == GAN and TEACHER in job.stages and job.settings.generator.distill_weight else 1
     # For each model a chunk of logits, and in bf16 the centred matrix.
     chunk = min(cost.logit_tokens, CHUNK_TOKENS[device.type]) * size
     centred = job.shape.width * size * (size < 4)
@@ -116,15 +112,7 @@ def _dtype(settings: Settings, device: torch.device) -> torch.dtype:
 
 def _empty_task(job: Job, stage: str, group: Group) -> Task:
     with torch.device("meta"):
-        if job.settings.sentences.method:
-            return sentence_task(job.settings, job.shape, job.corpus.tokenizer, job.execution(group))
-        teacher = Gpt2(job.shape, job.execution(group))
-        if stage == TEACHER:
-            return LanguageModelTask(teacher, job.settings)
-        if stage == COMPARATOR:
-            return ComparatorTask(teacher, job.settings, len(job.corpus.styles))
-        comparator = Comparator(job.shape.width, job.settings.comparator, teacher.execution)
-        return StyleGanTask(teacher, comparator if job.steps(COMPARATOR) else None, job.settings, job.corpus)
+        return job.task(stage, group, lambda: Gpt2(job.shape, job.execution(group)))
 
 
 def _count_parameters(task: Task) -> tuple[int, int]:

@@ -12,7 +12,8 @@ from torch import Tensor
 from megastyle import models
 from megastyle.checkpoint.huggingface import config_from_shape, read_config, to_their_layout
 from megastyle.config.decoding import Decoding
-from megastyle.decoding.style_model import Reference, StyleModel
+from megastyle.decoding.requests import Reference
+from megastyle.decoding.style_model import StyleModel
 from megastyle.errors import UsageError
 from megastyle.files import new_folder
 from megastyle.models.portable import separator_tokens

@@ -14,7 +14,6 @@ from megastyle.hardware import compute_dtype, default_device
 from megastyle.models.generator import Generator
 from megastyle.models.gpt2 import Gpt2
 from megastyle.models.transformer import Execution
-from megastyle.parallel.mesh import Mesh
 from megastyle.parallel.splits import load_tensors
 from megastyle.pipeline.sentences import is_sentence_model
 
@@ -38,12 +37,12 @@ def load(source: str | Path, *, precision: Precision = "auto", device: str | tor
 
 
 def load_teacher(source: str | Path) -> StyleModel:
-    run = Run(Path(source), Mesh())
+    run = Run(Path(source))
     return StyleModel(run.load_teacher(run.require(TEACHER), Execution()), run.tokenizer)
 
 
 def _open_run(folder: Path) -> StyleModel:
-    run = Run(folder, Mesh())
+    run = Run(folder)
     if not run.settings.train.steps:
         return load_teacher(folder)
     trained = run.require(GAN)

@@ -21,7 +21,6 @@ from megastyle.models.gpt2 import Gpt2Shape
 from megastyle.models.latent_gan import Prior
 from megastyle.models.transformer import Execution
 from megastyle.parallel.layers import pack_weights
-from megastyle.parallel.mesh import Mesh
 from megastyle.parallel.splits import load_tensors, whole_tensors
 
 SENTENCES_VERSION = 1
@@ -29,9 +28,7 @@ _KIND, _WEIGHTS = "sentences", "model.safetensors"
 
 
 def is_sentence_model(source: Path) -> bool:
-    return (
-        bool(Run(source, Mesh()).settings.sentences.method) if is_run(source) else (source / f"{_KIND}.json").is_file()
-    )
+    return bool(Run(source).settings.sentences.method) if is_run(source) else (source / f"{_KIND}.json").is_file()
 
 
 def load_sentences(
@@ -61,7 +58,7 @@ def export_sentences(source: Path, out: Path) -> float:
 
 def _read(source: Path) -> tuple[Settings, Gpt2Shape, Mapping[str, Tensor], str]:
     if is_run(source):
-        run = Run(source, Mesh())
+        run = Run(source)
         if not run.settings.sentences.method:
             raise UsageError(f"{source} continues texts, and is no model of sentences. Use `megastyle generate`.")
         trained = run.require(GAN)

@@ -1,10 +1,10 @@
 """Trains the stages that a run lacks, in order: teacher, comparator, GAN."""
 
 import gc
-from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
+from megastyle.checkpoint.claiming import open_for_training
 from megastyle.checkpoint.huggingface import load_gpt2
 from megastyle.checkpoint.run import (
     COMPARATOR,
@@ -14,21 +14,17 @@ from megastyle.checkpoint.run import (
     Run,
     check_same_teacher,
     is_run,
-    open_for_training,
 )
 from megastyle.checkpoint.store import WEIGHTS, Checkpoint
 from megastyle.config.settings import Settings
 from megastyle.data.corpus import Corpus
 from megastyle.hardware import keep_freed_memory
-from megastyle.models.critics import Comparator
 from megastyle.models.gpt2 import Gpt2
 from megastyle.parallel.launcher import detect_launch
-from megastyle.parallel.mesh import Mesh, join_mesh
+from megastyle.parallel.mesh import join_mesh
 from megastyle.parallel.splits import load_tensors, whole_tensors
-from megastyle.pipeline.job import Job, plan_job
-from megastyle.tasks.comparator import ComparatorTask
-from megastyle.tasks.language_model import LanguageModelTask
-from megastyle.tasks.sentences import sentence_task
+from megastyle.pipeline.job import Job
+from megastyle.pipeline.planning import plan_job
 from megastyle.tasks.style_gan import StyleGanTask
 from megastyle.terminal import console
 from megastyle.training.stopping import StopRequests
@@ -56,43 +52,21 @@ class _Stages:
     def __init__(self, job: Job, run: Run, stop: StopRequests):
         self.job, self.run, self.stop = job, run, stop
         self.execution = job.execution(run.mesh.tensor)
+        self.finished: dict[str, Checkpoint] = {}
 
     def say(self, message: str) -> None:
         if self.run.mesh.leads:
             console.print(message)
 
     def train_all(self) -> None:
-        job, run = self.job, self.run
-        if job.settings.sentences.method:
-            self._complete(GAN, lambda _: sentence_task(job.settings, job.shape, run.tokenizer, self.execution), None)
-            return
+        for name in self.job.stages:
+            self.finished[name] = self._complete(name)
 
-        def teacher_task(resumed: Checkpoint | None) -> Task:
-            model = run.load_teacher(resumed, self.execution) if resumed else self._first_teacher()
-            return LanguageModelTask(model, job.settings)
-
-        def comparator_task(resumed: Checkpoint | None) -> Task:
-            return ComparatorTask(run.load_teacher(teacher, self.execution), job.settings, len(job.corpus.styles))
-
-        def gan_task(resumed: Checkpoint | None) -> Task:
-            judge = None
-            if comparator:
-                judge = Comparator(job.shape.width, job.settings.comparator, self.execution)
-                load_tensors(judge, comparator.tensors().get, "comparator.judge.")
-            return StyleGanTask(run.load_teacher(teacher, self.execution), judge, job.settings, job.corpus)
-
-        teacher = self._complete(TEACHER, teacher_task, None)
-        comparator = self._complete(COMPARATOR, comparator_task, teacher) if job.steps(COMPARATOR) else None
-        if job.steps(GAN):
-            self._complete(GAN, gan_task, teacher)
-
-    def _complete(
-        self, name: str, build_task: Callable[[Checkpoint | None], Task], teacher: Checkpoint | None
-    ) -> Checkpoint:
-        job, store = self.job, self.run.store(name)
+    def _complete(self, name: str) -> Checkpoint:
+        job, store, teacher = self.job, self.run.store(name), self.finished.get(TEACHER)
         newest = store.newest(resuming=True)
         if not newest and (source := job.shared_from(name)):
-            newest = store.adopt(Run(Path(source), Mesh()).require(name))
+            newest = store.adopt(Run(Path(source)).require(name))
         elif not newest and job.steps(name) == 0:
             pretrained = self._first_teacher().to(self.run.mesh.device)
             tensors = ((f"teacher.{key}", tensor) for key, tensor in whole_tensors(pretrained))
@@ -106,15 +80,25 @@ class _Stages:
             self.say(f"Resuming the {name} stage from step {newest.state['step']}.")
         seed_torch(job.settings.train.seed, STAGES.index(name))
         stage = Stage(name, job.steps(name), job.batch_size(name), teacher.fingerprint if teacher else None)
-        finished = Trainer(build_task(newest), stage, self.run, job.corpus, newest).fit(self.stop)
+        finished = Trainer(self._task(name, newest), stage, self.run, job.corpus, newest).fit(self.stop)
         gc.collect()  # An engine is full of reference cycles, and the next stage needs its memory.
         return finished
+
+    def _task(self, name: str, resumed: Checkpoint | None) -> Task:
+        def load_teacher() -> Gpt2:
+            saved = resumed if name == TEACHER else self.finished[TEACHER]
+            return self.run.load_teacher(saved, self.execution) if saved else self._first_teacher()
+
+        task = self.job.task(name, self.run.mesh.tensor, load_teacher)
+        if isinstance(task, StyleGanTask) and task.comparator:
+            load_tensors(task.comparator, self.finished[COMPARATOR].tensors().get, "comparator.judge.")
+        return task
 
     def _first_teacher(self) -> Gpt2:
         start = self.job.settings.model.gpt2
         if not isinstance(start, str):
             return Gpt2(self.job.shape, self.execution)
         if is_run(Path(start)):
-            source = Run(Path(start), Mesh())
+            source = Run(Path(start))
             return source.load_teacher(source.require(TEACHER), self.execution)
         return load_gpt2(start, self.job.shape, self.execution)

@@ -47,7 +47,7 @@ class OwnFiles:
         records = self._with_texts([file for file in files if holds_records(file)], bool(texts))
         if not (texts or records):
             found = "No texts were found in" if root.is_dir() else "There is no reader for"
-            raise UsageError(f"{found} {root}. prepare reads {_KINDS}.")
+            raise UsageError(f"{found} {root}. prepare reads {_KINDS}. Save other documents as plain text.")
         for file in files:
             if file.suffix not in FORMATS:
                 self.skipped.add("files of another kind", file)

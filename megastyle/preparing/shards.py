@@ -1,5 +1,6 @@
 """Joins parts into a corpus's shards, without the repeats, and writes the index that assigns documents to splits."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from megastyle.files import describe_files
 from megastyle.preparing.documents import Skipped
 from megastyle.preparing.holdout import DOCUMENT, SPLITS
 from megastyle.preparing.parts import count_tokens, read_part
+from megastyle.reading.record import plain_name
 
 SHARD_TOKENS = 2**24
 
@@ -45,7 +47,9 @@ class ShardWriter:
         return {style: np.concatenate([empty, *self._documents[style]]) for style in sorted(self._spellings.values())}
 
     def _spell(self, label: str) -> str:
-        return self._spellings.setdefault(" ".join(label.split()).casefold(), " ".join(label.split()))
+        """As the style was first spelled. pandas writes 1.0 for 1 once a column has a gap."""
+        plain = re.sub(r"^(-?\d+)\.0$", r"\1", plain_name(label))
+        return self._spellings.setdefault(plain, " ".join(label.split()))
 
     def _add(self, table: pa.Table) -> None:
         """A shard ends with the document that fills it."""

@@ -93,6 +93,10 @@ class InputFile:
                     # Reading only forwards, this never goes back in the compressed stream.
                     file = self._find_member(held.enter_context(tarfile.open(fileobj=file, mode="r:")))
                 yield file
+        except FileNotFoundError as error:
+            raise UsageError(f"There is no file {self}. Check the path.") from error
+        except IsADirectoryError as error:
+            raise UsageError(f"{self} is a folder. Name files instead, as in {self}/*.txt.") from error
         except _DAMAGE as error:
             raise UsageError(f"{self} cannot be read: {getattr(error, 'strerror', None) or error}.") from error
 
@@ -125,10 +129,7 @@ class InputFile:
         return text
 
     def _other_encoding(self) -> UsageError:
-        return UsageError(
-            f"{self} is not {self.encoding} text. Save it as UTF-8. "
-            "Most commands also take another encoding, as in --encoding cp1252."
-        )
+        return UsageError(f"{self} is not {self.encoding} text. Save it as UTF-8, or give, say, --encoding cp1252.")
 
     def _open_raw(self) -> Any:
         if isinstance(self.location, Path):

@@ -1,7 +1,6 @@
 """CSV and TSV files, written for spreadsheets and read as people save them."""
 
 import csv
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -79,12 +78,17 @@ def _reader(file: InputFile, header: _Header, quoting: Any) -> Any:
 
 def _quoting(file: InputFile, header: _Header) -> int:
     """Spreadsheets quote cells between tabs. Scripts do not, and there a quotation mark is only text."""
+    if header.separator != "\t":
+        return csv.QUOTE_MINIMAL
     try:
-        if header.separator == "\t":
-            deque(_reader(file, header, csv.QUOTE_MINIMAL), maxlen=0)
+        rows = _reader(file, header, csv.QUOTE_MINIMAL)
+        # A mark that opens one row's text and one that closes another's would make one cell of all between them.
+        swallows_rows = sum("\t" in cell and "\n" in cell for row in rows for cell in row)
     except csv.Error:
         return csv.QUOTE_NONE
-    return csv.QUOTE_MINIMAL
+    lines = islice(file.lines(), header.line, None)
+    a_row_a_line = swallows_rows and all(line.count("\t") >= len(header.names) - 1 for line in lines if line.strip())
+    return csv.QUOTE_NONE if a_row_a_line else csv.QUOTE_MINIMAL
 
 
 def _repeats(row: list[str], names: list[str]) -> bool:

@@ -10,7 +10,6 @@ from megastyle.config.settings import Settings
 from megastyle.config.study import Overrides, Study
 from megastyle.data.corpus import Corpus
 from megastyle.errors import UsageError
-from megastyle.parallel.mesh import Mesh
 
 GENERAL, LABEL, PROMPT, PER_STYLE = "general", "label", "prompt", "per-style"
 _LM_ALONE = {f"generator.{loss}_weight": 0.0 for loss in ("distill", "style", "gan", "label")}
@@ -72,7 +71,7 @@ class Plan:
     def _plan(self, name: str, changes: Overrides) -> Planned:
         if is_under_way(self.folder / name):
             # It has what it needs of the shared run, whose path may be spelled differently now.
-            stored = dict(flatten(Run(self.folder / name, Mesh()).settings.model_dump()))
+            stored = dict(flatten(Run(self.folder / name).settings.model_dump()))
             shared = str(self.folder / GENERAL)
             changes = changes | {key: stored[key] for key, value in changes.items() if value == shared}
         return Planned(self.folder / name, load_settings(self.study.recipe, self.study.settings | changes))

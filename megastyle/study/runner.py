@@ -9,7 +9,7 @@ from typing import Any
 from megastyle.config.study import Overrides, Study
 from megastyle.data.corpus import Corpus
 from megastyle.errors import UsageError
-from megastyle.evaluation.examination import Examination
+from megastyle.evaluation.style_examination import StyleExamination
 from megastyle.evaluation.systems import System
 from megastyle.files import replace_file
 from megastyle.study.plan import GENERAL, LABEL, PER_STYLE, PROMPT, Plan, Planned
@@ -48,8 +48,8 @@ class StudyRunner:
                 work()
 
     @cached_property
-    def _examination(self) -> Examination:
-        return Examination(self.corpus, self.study.evaluation, self.out / "report", self.judges_home)
+    def _examination(self) -> StyleExamination:
+        return StyleExamination(self.corpus, self.study.evaluation, self.out / "report", self.judges_home)
 
     def _train(self, planned: Planned) -> None:
         with self.stop:
@@ -63,7 +63,7 @@ class StudyRunner:
     def _choose(self) -> None:
         """Appendix A, on validation texts."""
         settings = self.study.evaluation.model_copy(update={"split": "validation"})
-        examination = Examination(self.corpus, settings, self.plan.folder / "pilots", self.judges_home)
+        examination = StyleExamination(self.corpus, settings, self.plan.folder / "pilots", self.judges_home)
         pilots: list[dict[str, Any]] = [
             {"settings": choice, "frechet": examination.frechet_distance(self._main_row(examination, pilot.folder))}
             for choice, pilot in zip(self.plan.grid, self.plan.pilots(), strict=True)
@@ -79,7 +79,7 @@ class StudyRunner:
         return json.loads((self.out / _GRID).read_bytes())["chosen"]
 
     @staticmethod
-    def _main_row(examination: Examination, folder: Path) -> System:
+    def _main_row(examination: StyleExamination, folder: Path) -> System:
         return examination.systems.of_source(str(folder), folder.name, curve=False)[0]
 
     def _write_report(self) -> None:

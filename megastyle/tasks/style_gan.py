@@ -1,7 +1,5 @@
 """The generator F against the discriminator D, with the four losses of equation 3."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -18,9 +16,10 @@ from megastyle.models.critics import Comparator, Discriminator
 from megastyle.models.generator import Generator
 from megastyle.models.gpt2 import Gpt2
 from megastyle.models.portable import Standardize
-from megastyle.tasks.costs import Gradients, critic_cost, linear_cost, output_cost, stack_cost
 from megastyle.tasks.diagnosis import diagnose_gan
 from megastyle.tasks.labels import LabelLoss
+from megastyle.tasks.streams import Streams
+from megastyle.tasks.style_gan_cost import style_gan_cost
 from megastyle.training.task import Cost, Losses, Notes, Phase, Sum, Task
 
 _SAMPLE_CONTEXT, _SAMPLE_TOKENS = 12, 32
@@ -48,7 +47,7 @@ class StyleGanTask(Task):
         self.runs_teacher = bool(self.crosses_styles or self.settings.distill_weight or reads_teacher)
 
     def counts(self, batch: Batch) -> dict[str, int]:
-        return {"rows": batch.rows, "tokens": batch.own.tokens - batch.rows - sum(self._swapped(batch))}
+        return {"rows": batch.rows, "tokens": Streams(batch, self.settings).predicted_tokens}
 
     def calibrate(self, batch: Batch) -> None:
         features = self.teacher.trunk(batch.tokens, batch.packing)
@@ -68,25 +67,22 @@ class StyleGanTask(Task):
         codes = self._codes(batch, real)
 
         # So does the decoder: whole paragraphs with a code of their own style, then their contexts with another's.
-        tokens, packing, used = (
-            self._reconstruction_inputs(batch),
-            batch.own,
-            self._drop(codes[batch.same_style], batch),
-        )
+        streams = Streams(batch, self.settings)
+        tokens, packing, used = streams.paragraphs, batch.own, streams.drop_codes(codes[batch.same_style])
         if self.crosses_styles:
-            crossed_tokens, crossed = self._cross_style_inputs(batch, codes[batch.other_style])
+            crossed_tokens, crossed = self._cross_style_inputs(streams, codes[batch.other_style])
             tokens, packing = torch.cat([tokens, crossed_tokens]), packing + crossed
             used = torch.cat([used, codes[batch.other_style]])
         features = self.generator.decoder.trunk(tokens, packing, self.generator.injection(used))
         reconstructed, restyled = features.tensor_split([batch.own.tokens])
 
-        losses = self._reconstruction_losses(batch, real, reconstructed) + self.labels(codes, batch)
+        losses = self._reconstruction_losses(streams, real, reconstructed) + self.labels(codes, batch)
         if not torch.is_grad_enabled():
-            losses += self._code_gain(batch, codes, losses.report["loss/lm"].value)
+            losses += self._code_gain(streams, codes, losses.report["loss/lm"].value)
         if real is not None and self.crosses_styles:
-            judged, packing = crossed.spans(range(batch.rows), self._judged_lengths(batch), self._unjudged(batch))
+            judged, packing = crossed.spans(range(batch.rows), streams.judged_lengths, streams.unjudged_lengths)
             losses += self._style_loss(batch, real, restyled[judged], packing)
-            losses += self._gan_loss(batch, real, restyled[judged], packing, notes)
+            losses += self._gan_loss(streams, real, restyled[judged], packing, notes)
         return losses
 
     def discriminator_losses(self, batch: Batch, notes: Notes) -> Losses:
@@ -101,16 +97,17 @@ class StyleGanTask(Task):
     def diagnose(self, validation: dict[str, float]) -> list[str]:
         return diagnose_gan(validation)
 
-    def _code_gain(self, batch: Batch, codes: Tensor, with_own_style: Tensor) -> Losses:
+    def _code_gain(self, streams: Streams, codes: Tensor, with_own_style: Tensor) -> Losses:
         """How much worse the paragraphs are predicted from another style's code."""
-        steering = self.generator.injection(self._drop(codes[batch.other_style], batch))
-        features = self.generator.decoder.trunk(self._reconstruction_inputs(batch), batch.own, steering)
-        with_other_style = self._reconstruction_losses(batch, None, features).report["loss/lm"].value
+        steering = self.generator.injection(streams.drop_codes(codes[streams.batch.other_style]))
+        features = self.generator.decoder.trunk(streams.paragraphs, streams.batch.own, steering)
+        with_other_style = self._reconstruction_losses(streams, None, features).report["loss/lm"].value
         return Losses([], {"code_gain": Sum(with_other_style - with_own_style, "tokens")})
 
-    def _reconstruction_losses(self, batch: Batch, real: Tensor | None, reconstructed: Tensor) -> Losses:
+    def _reconstruction_losses(self, streams: Streams, real: Tensor | None, reconstructed: Tensor) -> Losses:
         """Equations 4 and 5."""
-        predicting, taught = batch.predicting(self._swapped(batch)), None
+        batch = streams.batch
+        predicting, taught = batch.predicting(streams.swapped), None
         if real is not None and self.settings.distill_weight:
             taught = Projection(real[predicting], self.teacher.output.weight)
         weights = LossWeights(self.settings.lm_weight, self.settings.distill_weight)
@@ -126,17 +123,19 @@ class StyleGanTask(Task):
         loss = F.softplus(-self.comparator.same_style(references, self.comparator.summarize(restyled, packing))).sum()
         return Losses([Sum(self.settings.style_weight * loss, "rows")], {"loss/style": Sum(loss, "rows")})
 
-    def _gan_loss(self, batch: Batch, real: Tensor, restyled: Tensor, packing: Packing, notes: Notes) -> Losses:
+    def _gan_loss(self, streams: Streams, real: Tensor, restyled: Tensor, packing: Packing, notes: Notes) -> Losses:
         """The generator's non-saturating side of equation 7."""
         if self.discriminator is None:
             return Losses([], {})
         # Real and generated features get the same lengths and positions, or the discriminator would learn those.
-        lengths = _within_references(packing.lengths, batch)
+        batch, lengths = streams.batch, streams.within_references(packing.lengths)
         spare = [
             batch.packing.lengths[other] - length for other, length in zip(batch.other_style, lengths, strict=True)
         ]
         fake_tokens, judged = packing.spans(range(batch.rows), lengths)
-        real_tokens, _ = batch.packing.spans(batch.other_style, lengths, list(map(min, self._unjudged(batch), spare)))
+        real_tokens, _ = batch.packing.spans(
+            batch.other_style, lengths, list(map(min, streams.unjudged_lengths, spare))
+        )
         fake = restyled[fake_tokens]
         notes["judged"] = real[real_tokens], fake.detach(), judged
         loss = F.softplus(-self.discriminator(fake, judged)).sum()
@@ -147,20 +146,13 @@ class StyleGanTask(Task):
             return self.generator.style_head(batch.styles())
         return self.generator.encode(batch.tokens, batch.packing, real)
 
-    def _cross_style_inputs(self, batch: Batch, codes: Tensor) -> tuple[Tensor, Packing]:
+    def _cross_style_inputs(self, streams: Streams, codes: Tensor) -> tuple[Tensor, Packing]:
         """Each row's context and, in a rollout, what the generator writes after it."""
-        rows = batch.paragraphs[: batch.rows]
-        texts = [row.tokens[: row.context].tolist() for row in rows]
+        texts = [row.tokens[: row.context].tolist() for row in streams.rows]
         if self.settings.rollout_tokens:
-            written = self._write(texts, codes, rows, self.settings.rollout_tokens)
+            written = self._write(texts, codes, streams.rows, self.settings.rollout_tokens)
             texts = [context + new for context, new in zip(texts, written, strict=True)]
-        return Packing.pack(texts, batch.tokens.device)
-
-    def _unjudged(self, batch: Batch) -> list[int]:
-        return _context_lengths(batch) if self.settings.rollout_tokens else [0] * batch.rows
-
-    def _judged_lengths(self, batch: Batch) -> list[int]:
-        return [self.settings.rollout_tokens or context for context in _context_lengths(batch)]
+        return Packing.pack(texts, codes.device)
 
     @torch.no_grad()
     def _write(self, contexts: list[list[int]], codes: Tensor, rows: list[Paragraph], tokens: int) -> list[list[int]]:
@@ -171,24 +163,6 @@ class StyleGanTask(Task):
         written = collect(decode(decoder.eval(), prompts, self.generator.injection(codes), options, None), len(rows))
         decoder.train(was_training)
         return written
-
-    def _swapped(self, batch: Batch) -> list[int]:
-        """How many of each row's first tokens give way to its cross-style reference's. Those carry no loss."""
-        rows = zip(batch.paragraphs, _within_references(_context_lengths(batch), batch), strict=False)
-        # Code dropout takes the rows of low luck, so that no row loses both its context and its code.
-        return [min(length, len(row.tokens) - 2) * (row.luck > 1 - self.settings.swap_contexts) for row, length in rows]
-
-    def _reconstruction_inputs(self, batch: Batch) -> Tensor:
-        """A paragraph's own context gives its style away. After one of another style, the decoder needs the code."""
-        swapped = self._swapped(batch)
-        own, foreign = (batch.packing.spans(rows, swapped)[0] for rows in (range(batch.rows), batch.other_style))
-        return batch.tokens[: batch.own.tokens].index_copy(0, own, batch.tokens[foreign])
-
-    def _drop(self, codes: Tensor, batch: Batch) -> Tensor:
-        if not self.settings.code_dropout:
-            return codes
-        kept = [paragraph.luck >= self.settings.code_dropout for paragraph in batch.paragraphs[: batch.rows]]
-        return codes * codes.new_tensor(kept)[:, None]
 
     def samples(self, batch: Batch) -> list[dict[str, str]]:
         """Each row's opening, continued from the code of another style."""
@@ -206,37 +180,5 @@ class StyleGanTask(Task):
         ]
 
     def cost(self, batch: Batch) -> Cost:
-        shape, model, recompute = self.teacher.shape, self.generator.settings, self.teacher.execution.recompute
-        everything, judged, rollout = batch.packing.lengths, self._judged_lengths(batch), self.settings.rollout_tokens
-        crossed = [context + rollout for context in _context_lengths(batch)] * self.crosses_styles
-        decoder = Gradients.WEIGHTS if model.train_decoder else Gradients.INPUTS
-        parts = [
-            stack_cost(shape, everything * self.runs_teacher, Gradients.NONE, recompute),
-            stack_cost(shape, everything * self.generator.own_encoder, Gradients.WEIGHTS, recompute),
-            linear_cost(
-                2 * shape.width, shape.width, sum(everything) * (not self.generator.by_label), Gradients.WEIGHTS
-            ),
-            linear_cost(model.code_width, self.generator.injection.outputs, 2 * batch.rows, Gradients.WEIGHTS),
-            stack_cost(shape, crossed * bool(rollout), Gradients.NONE, recompute),
-            linear_cost(shape.width, shape.vocabulary, len(crossed) * rollout, Gradients.NONE),
-            stack_cost(shape, [*batch.own.lengths, *crossed], decoder, recompute),
-            output_cost(shape, self.counts(batch)["tokens"], decoder),
-            output_cost(shape, self.counts(batch)["tokens"] * bool(self.settings.distill_weight), Gradients.NONE),
-        ]
-        if self.comparator:
-            parts.append(critic_cost(self.comparator.summarize, everything, Gradients.NONE))
-            parts.append(critic_cost(self.comparator.summarize, judged, Gradients.INPUTS))
-        if self.discriminator:
-            paired = _within_references(judged, batch)
-            parts.append(critic_cost(self.discriminator.summarize, paired, Gradients.INPUTS))
-            parts.append(critic_cost(self.discriminator.summarize, 2 * paired, Gradients.WEIGHTS))
-        return sum(parts, Cost(0, 0))
-
-
-def _context_lengths(batch: Batch) -> list[int]:
-    return [paragraph.context for paragraph in batch.paragraphs[: batch.rows]]
-
-
-def _within_references(lengths: Sequence[int], batch: Batch) -> list[int]:
-    """Each row's length, or that of its cross-style reference if that is less."""
-    return [min(length, batch.packing.lengths[other]) for length, other in zip(lengths, batch.other_style, strict=True)]
+        streams = Streams(batch, self.settings)
+        return style_gan_cost(streams, self.generator, self.comparator, self.discriminator, self.runs_teacher)

@@ -1,7 +1,6 @@
 """One network with its ZeRO optimizer. This is the only module that touches DeepSpeed."""
 
 import logging
-import math
 import os
 from collections.abc import Callable, Iterator, Mapping
 from importlib.util import find_spec
@@ -26,16 +25,6 @@ from deepspeed import utils as zero
 MOMENTS = ("exp_avg", "exp_avg_sq")
 BUCKET_NUMBERS = 50_000_000
 _TORCH_LINEAR = F.linear
-
-
-def learning_rate(settings: Optimizer, step: int, steps: int) -> float:
-    """For the update that leads to `step`, counted from 1."""
-    if step <= settings.warmup_steps:
-        return settings.lr * step / settings.warmup_steps
-    if settings.schedule == "constant":
-        return settings.lr
-    progress = (step - 1 - settings.warmup_steps) / (steps - settings.warmup_steps)
-    return settings.lr * (1 + math.cos(math.pi * progress)) / 2
 
 
 class _Root(nn.Module):

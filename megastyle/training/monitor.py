@@ -1,6 +1,5 @@
 """What a stage shows as it goes: the terminal, metrics.jsonl, samples.jsonl and TensorBoard."""
 
-import json
 import math
 import textwrap
 import time
@@ -11,11 +10,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from megastyle.files import replace_file, sync
+from megastyle.files import sync
 from megastyle.parallel.mesh import Mesh
 from megastyle.terminal import console, printable, progress_bar
-
-METRICS, SAMPLES = "metrics.jsonl", "samples.jsonl"
+from megastyle.training.logs import METRICS, SAMPLES, append_entry, forget_after
 
 
 class Monitor:
@@ -40,7 +38,7 @@ class Monitor:
         from torch.utils.tensorboard import SummaryWriter
 
         for name in (METRICS, SAMPLES):
-            _forget_after(self.folder / name, self.stage, self.start)
+            forget_after(self.folder / name, self.stage, self.start)
         board = SummaryWriter(str(self.folder / "tensorboard" / self.stage), purge_step=self.start + 1)
         self.board = held.enter_context(board)
         self.advance = held.enter_context(progress_bar(self.stage, self.start, self.steps))
@@ -48,7 +46,7 @@ class Monitor:
     def _record(self, step: int, figures: dict[str, Any]) -> None:
         # JSON has no NaN.
         finite = {name: None if value is None or not math.isfinite(value) else value for name, value in figures.items()}
-        self._append(METRICS, step, finite)
+        append_entry(self.folder / METRICS, self.stage, step, finite)
         for name, value in finite.items():
             if isinstance(value, float):
                 self.board.add_scalar(name, value, step)
@@ -60,7 +58,7 @@ class Monitor:
 
     def _show_samples(self, step: int, samples: Sequence[dict[str, str]]) -> None:
         for number, sample in enumerate(samples):
-            self._append(SAMPLES, step, sample)
+            append_entry(self.folder / SAMPLES, self.stage, step, sample)
             line = f"{sample['style']}: {sample['context']} >>{sample['text']}"
             self.board.add_text(f"sample/{number}", textwrap.indent(line, "    "), step)  # As code, not as Markdown.
             console.print("  " + printable(" ".join(line.split())), style="dim")
@@ -70,25 +68,7 @@ class Monitor:
         for name in (METRICS, SAMPLES):
             sync(self.folder / name)
 
-    def _append(self, name: str, step: int, content: dict[str, Any]) -> None:
-        with (self.folder / name).open("a", encoding="utf-8") as file:
-            file.write(json.dumps({"stage": self.stage, "step": step, **content}) + "\n")
-
 
 def _list(figures: dict[str, Any], prefix: str) -> str:
     chosen = {name.rpartition("/")[2]: value for name, value in figures.items() if name.startswith(prefix)}
     return "  ".join(f"{name} {value:.3f}" for name, value in chosen.items())
-
-
-def _forget_after(path: Path, stage: str, step: int) -> None:
-    """Drops the lines of steps that are about to be done again, and a line that a crash cut short."""
-
-    def stays(line: str) -> bool:
-        try:
-            entry = json.loads(line)
-        except ValueError:
-            return False
-        return entry["stage"] != stage or entry["step"] <= step
-
-    lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
-    replace_file(path, "".join(f"{line}\n" for line in lines if stays(line)))

@@ -16,8 +16,9 @@ from megastyle.data.corpus import Corpus
 from megastyle.data.sampler import GROUP, Batch, PairSampler, divide_batch
 from megastyle.errors import Stopped, UsageError
 from megastyle.hardware import compute_dtype, peak_matrix_rate
-from megastyle.training.engine import learning_rate
+from megastyle.training.meter import Meter
 from megastyle.training.monitor import Monitor
+from megastyle.training.schedule import learning_rate
 from megastyle.training.stepper import Stepper
 from megastyle.training.stopping import StopRequests
 from megastyle.training.task import Task
@@ -78,7 +79,7 @@ class Trainer:
             weights, moments = resumed.tensors(WEIGHTS), resumed.tensors(OPTIMIZER)
             for engine in self.stepper.engines:
                 engine.restore(weights, moments, self.state.updates[engine.name])
-        self.meter = _Meter(peak_matrix_rate(self.mesh.device, self.dtype) * self.mesh.world.size)
+        self.meter = Meter(peak_matrix_rate(self.mesh.device, self.dtype) * self.mesh.world.size)
         self.skipped_in_a_row = 0
 
     def fit(self, stop: StopRequests) -> Checkpoint:
@@ -177,22 +178,3 @@ class Trainer:
             tensors[OPTIMIZER] = chain.from_iterable(engine.moments() for engine in engines)
         keep = 1 if closed else self.settings.keep_checkpoints
         return self.run.store(self.stage.name).save(state.step, asdict(state), tensors, keep)
-
-
-class _Meter:
-    """Speed since it was last read. Validation and saving are not counted."""
-
-    def __init__(self, peak_rate: float):
-        self.peak_rate = peak_rate
-        self.tokens = self.flops = self.seconds = 0.0
-
-    def add(self, batches: list[Batch], task: Task, seconds: float) -> None:
-        self.tokens += sum(batch.own.tokens for batch in batches)
-        self.flops += sum(task.cost(batch).flops for batch in batches)
-        self.seconds += seconds
-
-    def read(self, stepper: Stepper) -> dict[str, float]:
-        own = {"tokens_per_s": self.tokens, "mfu": self.flops / self.peak_rate}
-        work = stepper.total({name: torch.tensor(value, device=stepper.mesh.device) for name, value in own.items()})
-        seconds, self.tokens, self.flops, self.seconds = self.seconds, 0.0, 0.0, 0.0
-        return {name: value / seconds for name, value in work.items()}

@@ -1,6 +1,6 @@
-"""One evaluation: its cases, its judges, and the results that it keeps so as to resume."""
+"""One evaluation of style: its cases, its judges, and the results that it keeps so as to resume."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import cached_property, partial
 from pathlib import Path
@@ -8,44 +8,26 @@ from typing import Any
 
 import torch
 
-from megastyle.config.evaluation import Evaluation, SentenceEvaluation
-from megastyle.config.recipes import flatten, validate
+from megastyle.config.evaluation import Evaluation
 from megastyle.data.corpus import Corpus
 from megastyle.data.tokenizer import Tokenizer
 from megastyle.evaluation.cases import draw_cases
 from megastyle.evaluation.judge_training import ensure_judge
 from megastyle.evaluation.judges import Judges
-from megastyle.evaluation.report import REAL, claim_folder, keep, training_curves, write_report
+from megastyle.evaluation.kept_results import keep
+from megastyle.evaluation.report import REAL, claim_folder, write_report
 from megastyle.evaluation.scoring import Scorer
-from megastyle.evaluation.sentence_examination import SentenceExamination
-from megastyle.evaluation.systems import System, Systems, name_sources
+from megastyle.evaluation.systems import System, Systems
 from megastyle.hardware import keep_freed_memory
 from megastyle.parallel.launcher import detect_launch
 from megastyle.parallel.mesh import join_mesh
 from megastyle.terminal import console, printable
+from megastyle.training.logs import training_curves
 
 _METHOD = 2  # Raise it when decoding or a metric changes, so that kept results are worked out again.
 
 
-def evaluate(
-    sources: str | Path | Sequence[str | Path],
-    corpus: str | Path,
-    out: str | Path,
-    overrides: Mapping[str, Any] | None = None,
-    *,
-    judges: str | Path | None = None,
-) -> dict[str, Any]:
-    """Scores runs, GPT-2s and files of outputs. Returns what it writes to report.json."""
-    listed = [str(sources)] if isinstance(sources, str | Path) else list(map(str, sources))
-    opened, entries, home = Corpus(Path(corpus)), flatten(overrides or {}), Path(judges) if judges else None
-    if opened.holds_sentences:
-        return SentenceExamination(opened, validate(SentenceEvaluation, entries), Path(out), home).report(listed)
-    examination = Examination(opened, validate(Evaluation, entries), Path(out), home)
-    named = zip(listed, name_sources(listed), strict=True)
-    return examination.report([row for source in named for row in examination.systems.of_source(*source)])
-
-
-class Examination:
+class StyleExamination:
     def __init__(self, corpus: Corpus, settings: Evaluation, out: Path, judges_home: Path | None):
         self.corpus, self.settings, self.out, self.judges_home = corpus, settings, out, judges_home
         self.mesh = join_mesh(detect_launch(), 1)

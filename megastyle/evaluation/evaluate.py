@@ -1,0 +1,35 @@
+"""`evaluate`, as the API and the command call it."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from megastyle.config.evaluation import Evaluation, SentenceEvaluation
+from megastyle.config.recipes import flatten, validate
+from megastyle.data.corpus import Corpus
+from megastyle.evaluation.sentence_examination import SentenceExamination
+from megastyle.evaluation.style_examination import StyleExamination
+from megastyle.evaluation.systems import name_sources
+
+
+def evaluate(
+    sources: str | Path | Sequence[str | Path],
+    corpus: str | Path,
+    out: str | Path,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    judges: str | Path | None = None,
+    encoding: str = "utf-8",
+) -> dict[str, Any]:
+    """Scores runs, GPT-2s and files of outputs. Returns what it writes to report.json."""
+    listed = [str(sources)] if isinstance(sources, str | Path) else list(map(str, sources))
+    opened, entries, home = Corpus(Path(corpus)), flatten(overrides or {}), Path(judges) if judges else None
+    if opened.holds_sentences:
+        return SentenceExamination(opened, validate(SentenceEvaluation, entries), Path(out), home, encoding).report(
+            listed
+        )
+    examination = StyleExamination(opened, validate(Evaluation, entries), Path(out), home)
+    named = zip(listed, name_sources(listed), strict=True)
+    return examination.report(
+        [row for source in named for row in examination.systems.of_source(*source, encoding=encoding)]
+    )
