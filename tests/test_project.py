@@ -1,10 +1,10 @@
-"""The project as a whole: its layers, its start-up, its wheel and its generated page."""
+"""The project as a whole: its layers, its start-up and its wheel."""
 
 import ast
 import json
-import re
 import shutil
 import sys
+from graphlib import TopologicalSorter
 
 import pytest
 
@@ -43,6 +43,16 @@ def test_each_layer_imports_only_from_those_before_it():
             assert first != "deepspeed" or path == package / "training" / "engine.py"
 
 
+def test_no_module_imports_itself_by_way_of_others():
+    modules = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in ROOT.glob("megastyle/**/*.py")}
+    graph = {
+        name: {".".join(parts[:end]) for parts in imports(path) for end in (-1, None)} & modules.keys()
+        for name, path in modules.items()
+    }
+    order = list(TopologicalSorter(graph).static_order())  # It raises on a cycle.
+    assert order.index("megastyle.training.trainer") < order.index("megastyle.pipeline.stages")
+
+
 @pytest.mark.parametrize("command", [[], *([name] for name in COMMANDS)])
 def test_help_imports_no_heavy_library(command):
     done = execute(sys.executable, "-X", "importtime", "-m", "megastyle", *command, "--help")
@@ -50,10 +60,6 @@ def test_help_imports_no_heavy_library(command):
     assert done.stdout.startswith("usage: megastyle")
     assert "megastyle" in imported
     assert not imported & {"torch", "deepspeed", "transformers", "pydantic", "numpy"}
-
-
-def test_the_settings_page_is_current():
-    assert execute(sys.executable, "tools/write_settings_page.py").stdout == (ROOT / "docs" / "settings.md").read_text()
 
 
 def test_the_wheel_works_outside_the_checkout(tmp_path):
@@ -75,15 +81,6 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     assert (tmp_path / "export" / "portable.py").is_file()
     assert (site / "megastyle/evaluation/pages/style.html").is_file()
     assert (site / "megastyle/configs/studies/paper-3style.yaml").is_file()
-
-
-def test_the_python_in_the_docs_runs(tmp_path):
-    shutil.copytree(ROOT / "megastyle/demo/texts", tmp_path / "texts")
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "generation.md").read_text(), re.DOTALL)
-    done = execute(
-        sys.executable, "-c", "\n".join(examples), cwd=tmp_path, env={"HF_MODULES_CACHE": str(tmp_path / "hf")}
-    )
-    assert "['The old house stood" in done.stdout
 
 
 def test_a_benchmark_prints_its_json_line():

@@ -5,7 +5,6 @@ import yaml
 
 from megastyle.checkpoint.run import Run
 from megastyle.config.study import STUDIES, load_study
-from megastyle.parallel.mesh import Mesh
 from megastyle.study.plan import Plan
 from tests.helpers import BRIEF, cli, metrics
 
@@ -35,9 +34,9 @@ def test_a_study_shares_its_stages_chooses_by_distance_and_resumes(corpus, judge
     grid = json.loads((tmp_path / "out" / "grid.json").read_text())
     distances = [pilot["frechet"] for pilot in grid["pilots"]]
     assert len(set(distances)) == 2
-    assert Run(runs / "d", Mesh()).settings.generator.optimizer.lr == [0.001, 0.5][distances.index(min(distances))]
+    assert Run(runs / "d").settings.generator.optimizer.lr == [0.001, 0.5][distances.index(min(distances))]
     assert {line["stage"] for name in ("d", "no-style", "label") for line in metrics(runs / name)} == {"gan"}
-    specialists = [Run(folder, Mesh()) for folder in sorted(runs.glob("per-style/*"))]
+    specialists = [Run(folder) for folder in sorted(runs.glob("per-style/*"))]
     assert [run.settings.data.styles for run in specialists] == [(style,) for style in corpus.styles]
     assert len({run.require("teacher").fingerprint for run in specialists}) == 5
 
