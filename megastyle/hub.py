@@ -26,6 +26,10 @@ def fetch(name: str, patterns: list[str]) -> Path:
         def __init__(self, *arguments: Any, **options: Any):
             super().__init__(*arguments, **options | {"delay": 2, "leave": False, "disable": None})
 
+        def display(self, *arguments: Any, **options: Any) -> bool:
+            """The hub redraws a finished bar whatever its delay."""
+            return self.format_dict["elapsed"] >= self.delay and super().display(*arguments, **options)
+
     try:
         return Path(snapshot_download(name, allow_patterns=patterns, tqdm_class=SlowDownloadBar))
     except Exception as error:  # The hub's HTTP client has errors of its own.

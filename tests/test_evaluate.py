@@ -11,9 +11,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import megastyle
 from megastyle.config.evaluation import Evaluation
 from megastyle.config.recipes import validate
-from megastyle.evaluation.cases import draw_cases
+from megastyle.evaluation.cases import draw_cases, draw_other_real_texts
 from megastyle.evaluation.style_examination import StyleExamination
-from tests.helpers import cli, execute, read_lines, torchrun, words, write_lines
+from tests.helpers import BRIEF, cli, execute, read_lines, torchrun, words, write_lines
 
 HOSTILE = '=1+1 </p><script>alert("$x^$")</script> & <img src=x onerror=y>'
 
@@ -51,6 +51,11 @@ def test_requests_are_held_out_balanced_and_across_styles(corpus, judged):
         assert styles_holding(first.context, "test") - {first.style}
         assert styles_holding(first.reference, "test") == styles_holding(first.real, "test") == {first.style}
         assert not styles_holding(first.reference, "train")
+    for case, other in zip(
+        cases, draw_other_real_texts(corpus, validate(Evaluation, judged.items()), cases), strict=True
+    ):
+        assert styles_holding(other, "train") == {case.style}
+        assert not styles_holding(other, "test")
 
 
 @torch.no_grad()
@@ -111,6 +116,29 @@ def test_two_ranks_train_the_judges_and_score_as_one_does(evaluated, run, corpus
     assert found["texts"] == wanted["texts"]
     for name, estimate in wanted["scores"].items():
         assert found["scores"][name] == pytest.approx(estimate, abs=1e-3)
+
+
+def test_answers_score_alike_in_a_table_and_in_json(evaluated, corpus, judged, tmp_path):
+    answers = [{"id": case["id"], "text": " said the café"} for case in evaluated[1]["cases"]]
+    (tmp_path / "a.csv").write_text("id;text\n" + "".join(f"{a['id']};{a['text']}\n" for a in answers), "cp1252")
+    files = tmp_path / "a.csv", write_lines(tmp_path / "a.jsonl", answers)
+    table, lines = megastyle.evaluate(files, corpus.folder, tmp_path / "report", judged, encoding="cp1252")["systems"]
+    assert table["scores"] == lines["scores"]
+
+
+def test_a_run_that_saves_again_meanwhile_is_judged_at_one_step(corpus, judged, tmp_path):
+    def train(**more):
+        settings = BRIEF | {"generator.optimizer.lr": 0.1} | {f"train.{key}": value for key, value in more.items()}
+        return megastyle.train("tiny", corpus.folder, tmp_path / "run", settings)
+
+    train(steps=1)
+    with pytest.raises(megastyle.Stopped):
+        train(max_minutes=1e-9)
+    examination = StyleExamination(corpus, validate(Evaluation, judged.items()), tmp_path / "report", None)
+    row = examination.systems.of_source(str(tmp_path / "run"), "run")[0]
+    before = row.write(examination.cases)
+    train()
+    assert row.write(examination.cases) == before
 
 
 def test_mistakes_are_named(evaluated, corpus, judged, tmp_path, capsys):

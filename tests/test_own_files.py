@@ -19,7 +19,7 @@ import megastyle
 from megastyle.errors import UsageError
 from megastyle.reading import json_files
 from megastyle.reading.cleaning import tidy
-from megastyle.reading.formats import read_records
+from megastyle.reading.formats import read_records, read_sentences
 from tests.helpers import DOCUMENTS, RECORDS, cli, read_lines, texts_of, write_folders, write_lines
 
 
@@ -96,6 +96,18 @@ def test_quotation_marks_in_a_scripts_tsv_do_not_join_rows(tmp_path):
     texts = ['"Stop, he said.', "She went on.", 'It was a 12"']
     (path := tmp_path / "a.tsv").write_text("style\ttext\n" + "".join(f"a\t{text}\n" for text in texts))
     assert [record.get("text") for record in read_records(path, ["text", "style"])] == texts
+
+
+def test_indented_lines_in_a_spreadsheets_tsv_stay_in_their_cell(tmp_path):
+    records = [{"style": "a", "text": "First.\n\tSecond."}, {"style": "b", "text": "Third."}]
+    (path := tmp_path / "a.tsv").write_bytes(table(records, "\t"))
+    assert [record.fields for record in read_records(path, ["text", "style"])] == records
+
+
+def test_sentences_come_from_lines_or_from_records(tmp_path):
+    (tmp_path / "a.txt").write_text("One here.\n\n Two there. \n")
+    records = write_lines(tmp_path / "a.jsonl", [{"id": 0, "text": "One here."}, {"id": 1, "text": "Two there."}])
+    assert read_sentences(tmp_path / "a.txt") == read_sentences(records) == ["One here.", "Two there."]
 
 
 @pytest.mark.parametrize(("first", "second"), [(1, 1.0), ("Sci_Fi", "sci fi")])

@@ -121,6 +121,11 @@ def test_a_study_runs_as_a_chain_of_arrays(slurm, corpus, judged, tmp_path):
     assert Run(out / "runs" / "a").settings.model.injection == "A"
 
 
+def test_srun_divides_an_evaluation(slurm, run, corpus, judged, tmp_path):
+    options = ["--corpus", corpus.folder, "--out", tmp_path / "report", *words(judged), "strengths=[]"]
+    assert slurm("srun", "--ntasks=2", "--kill-on-bad-exit", "megastyle", "evaluate", run, *options).count("Wrote") == 1
+
+
 def test_a_task_of_an_array_saves_on_term_and_requeues_alone(slurm, corpus, tmp_path):
     train = ["megastyle", "train", "tiny", "--srun", "--corpus", str(corpus.folder), *words(BRIEF)]
     train += ["train.steps=1000000", "--out", str(tmp_path / "run")]

@@ -62,6 +62,12 @@ def test_a_study_shares_its_stages_chooses_by_distance_and_resumes(corpus, judge
     assert cli(capsys, *command[:-1], runs / "..").splitlines()[:-1] == printed.splitlines()[:-1]
     assert kept() == before
 
+    # Longer training keeps the winner, whatever the pilots would score now, and outgrows the specialists.
+    cli(capsys, *command, "train.steps=10", "evaluation.seed=1")
+    assert json.loads((tmp_path / "out" / "grid.json").read_text()) == grid
+    assert metrics(runs / "d")[-1]["step"] == 10
+    assert [metrics(folder)[-1]["step"] for folder in sorted(runs.glob("per-style/00*"))] == [1, 2]
+
 
 @pytest.mark.parametrize("name", [path.stem for path in sorted(STUDIES.glob("*.yaml"))])
 def test_shipped_studies_are_valid(name, corpus, tmp_path):
@@ -70,8 +76,11 @@ def test_shipped_studies_are_valid(name, corpus, tmp_path):
     assert (plan.runs({})[0].settings.train.steps, plan.study.evaluation.requests) == (7, 8)
 
 
-def test_a_mistake_in_any_run_shows_before_training(corpus, judged, tmp_path, capsys):
-    study = write_study(tmp_path, judged, runs={"fine": {}, "typo": {"model.injecton": "A"}})
-    error = cli(capsys, "study", study, "--corpus", corpus.folder, "--out", tmp_path / "out", status=2)
-    assert "Did you mean 'model.injection'" in error
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [({"model.injecton": "A"}, "Did you mean 'model.injection'"), ({"teacher.steps": 9}, "add `teacher.run: null`")],
+)
+def test_a_mistake_in_any_run_shows_before_training(changes, message, corpus, judged, tmp_path, capsys):
+    study = write_study(tmp_path, judged, runs={"fine": {}, "wrong": changes})
+    assert message in cli(capsys, "study", study, "--corpus", corpus.folder, "--out", tmp_path / "out", status=2)
     assert not (tmp_path / "out").exists()

@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import megastyle
 from megastyle import Stopped, UsageError
 from megastyle.checkpoint import tensor_files
-from megastyle.config.recipes import load_settings
+from megastyle.config.recipes import load_settings, without_effect
 from megastyle.config.settings import Optimizer
 from megastyle.demo.corpus import TEXTS
 from megastyle.training.schedule import learning_rate
@@ -180,6 +180,12 @@ def test_a_corpus_smaller_than_a_batch_trains(tmp_path, tokenizer_folder):
 
 def test_recomputing_activations_keeps_dropout_the_same(train):
     assert_same_curves(train("recomputed", {"parallel.activation_checkpointing": True}), train("kept"), 1e-6)
+
+
+def test_settings_of_the_other_kind_of_model_are_named():
+    keys = ["sentences.layers", "teacher.steps", "generator.optimizer.lr", "model.dropout", "train.seed"]
+    assert without_effect(load_settings("small"), keys) == ["sentences.layers"]
+    assert without_effect(load_settings("salsa-arae"), keys) == ["teacher.steps"]
 
 
 def test_the_schedule_is_torchs_cosine_after_its_warmup():

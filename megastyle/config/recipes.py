@@ -42,6 +42,16 @@ def parse_overrides(words: Sequence[str]) -> dict[str, Any]:
     return overrides
 
 
+def without_effect(settings: Settings, keys: Iterable[str]) -> list[str]:
+    """Those of `keys` that belong to the other kind of model."""
+    if not settings.sentences.method:
+        return [key for key in keys if key.startswith("sentences.") and key != "sentences.method"]
+    of_style = ("model.", "teacher.", "comparator.", "generator.", "data.context_tokens")
+    return [
+        key for key in keys if key.startswith(of_style) and not key.startswith(("model.dropout", "generator.optim"))
+    ]
+
+
 def dump_settings(settings: Settings) -> str:
     return yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
 

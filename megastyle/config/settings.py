@@ -175,7 +175,7 @@ class Sentences(Size):
     word_dropout: Fraction = 0.1
     """Share of the encoder's and the decoder's input tokens that are blanked."""
     head_dropout: Fraction = 0.1
-    """Share of attention heads that a sentence goes without."""
+    """Share of a transformer's attention heads that a sentence goes without."""
     word_shift: NonNegativeInt = 0
     """The most places by which the encoder's input tokens are shuffled."""
     adversarial_weight: NonNegativeFloat = 20.0

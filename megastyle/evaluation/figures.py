@@ -54,6 +54,7 @@ def sentence_lengths(real: Row, systems: Sequence[Row]) -> str:
                 *((length, 100 * count / row["samples"]) for length, count in row["lengths"]), strict=True
             )
             (handles[row["name"]],) = axes.plot(words, shares, color=colour, marker=marker, ms=3, linewidth=1)
+        handles[real["name"]].set(linewidth=2.5, zorder=3)
         axes.set(xlabel="words", ylabel="sentences (%)")
         figure.legend(handles.values(), handles.keys(), loc="outside right upper")
         return _as_svg(figure)

@@ -30,11 +30,11 @@ class Scorer:
         pairs = self._judge([(case, case.context, text) for case, text in zip(self.cases, texts, strict=True)])
         return self._summarize(pairs, self._real_embeddings)
 
-    def score_real_text(self) -> dict[str, Any]:
-        """Its Frechet distance is from other real text, the references' openings."""
+    def score_real_text(self, others: Sequence[str]) -> dict[str, Any]:
+        """Its Frechet distance is from `others`."""
         pairs = self._judge([(case, case.real_context, case.real) for case in self.cases])
         self._real_embeddings  # noqa: B018  # Kept from now on, so that no system's score waits for them.
-        return self._summarize(pairs, self._embed([case.reference for case in self.cases]))
+        return self._summarize(pairs, self._embed(others))
 
     def frechet_distance(self, texts: Sequence[str]) -> float:
         return metrics.frechet_distance(self._embed(texts), self._real_embeddings)

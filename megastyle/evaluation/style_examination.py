@@ -11,7 +11,7 @@ import torch
 from megastyle.config.evaluation import Evaluation
 from megastyle.data.corpus import Corpus
 from megastyle.data.tokenizer import Tokenizer
-from megastyle.evaluation.cases import draw_cases
+from megastyle.evaluation.cases import draw_cases, draw_other_real_texts
 from megastyle.evaluation.judge_training import ensure_judge
 from megastyle.evaluation.judges import Judges
 from megastyle.evaluation.kept_results import keep
@@ -24,7 +24,7 @@ from megastyle.parallel.mesh import join_mesh
 from megastyle.terminal import console, printable
 from megastyle.training.logs import training_curves
 
-_METHOD = 2  # Raise it when decoding or a metric changes, so that kept results are worked out again.
+_METHOD = 3  # Raise it when decoding or a metric changes, so that kept results are worked out again.
 
 
 class StyleExamination:
@@ -54,7 +54,7 @@ class StyleExamination:
     def report(self, systems: Sequence[System]) -> dict[str, Any]:
         self.mesh.on_leader(lambda: claim_folder(self.out, self.cases))
         scorer, rows = self.scorer, []
-        real = self._kept(scorer.judges.folder, "real", lambda: scorer.score_real_text() | {"bounds": scorer.bounds()})
+        real = self._kept(scorer.judges.folder, "real", self._examine_real_text)
         for system in systems:
             if self.mesh.leads:
                 console.print(printable(f"Evaluating {system.name} on {len(self.cases):,} requests."))
@@ -74,6 +74,10 @@ class StyleExamination:
 
     def _texts(self, system: System) -> list[str]:
         return self.mesh.divide(system.write, self.cases)
+
+    def _examine_real_text(self) -> dict[str, Any]:
+        others = draw_other_real_texts(self.corpus, self.settings, self.cases)
+        return self.scorer.score_real_text(others) | {"bounds": self.scorer.bounds()}
 
     def _examine(self, system: System) -> dict[str, Any]:
         texts = self._texts(system)

@@ -20,7 +20,7 @@ from megastyle.models.aids import choose_strength
 from megastyle.parallel.mesh import Mesh
 from megastyle.pipeline.loading import load
 from megastyle.reading.cleaning import clean_text
-from megastyle.reading.formats import holds_records, read_records
+from megastyle.reading.formats import FORMATS, holds_records, read_records
 from megastyle.reading.input_files import InputFile
 
 _LOSSES = ("lm", "distill", "style", "gan")
@@ -40,12 +40,17 @@ class System:
 class Systems:
     def __init__(self, settings: Evaluation, cases: Sequence[Case], judge_tokenizer: Tokenizer, mesh: Mesh):
         self.settings, self.cases, self.judge_tokenizer, self.mesh = settings, cases, judge_tokenizer, mesh
+        self._held: dict[str, StyleModel] = {}
 
     def of_source(self, source: str, name: str, curve: bool = True, encoding: str = "utf-8") -> list[System]:
         """A source's main row, then its rows for other ways of decoding."""
         if holds_records(InputFile(Path(source))) and not Path(source).is_dir():
             return [self._of_outputs(Path(source), name, encoding)]
         identity, facts, run = describe_source(source)
+        if run and facts and not Run(run).require(GAN).state["finished"]:
+            # Its job may save again meanwhile, and all its rows must be of one checkpoint.
+            self._held[source] = self._load(source)
+            identity = self._held[source].fingerprint
         if not facts:
             return [System(name, partial(self._write, source, False, {}), identity, run=run)]
 
@@ -77,8 +82,11 @@ class Systems:
 
         return System(name, write, {style: describe_source(source)[0] for style, source in sources.items()})
 
+    def _load(self, source: str) -> StyleModel:
+        return self._held.get(source) or load(source, precision=self.settings.precision, device=self.mesh.device)
+
     def _write(self, source: str, styled: bool, options: dict[str, Any], cases: Sequence[Case]) -> list[str]:
-        model = load(source, precision=self.settings.precision, device=self.mesh.device)
+        model = self._load(source)
 
         def reference(case: Case) -> Reference:
             if model.generator and model.generator.by_label:
@@ -105,12 +113,19 @@ class Systems:
             if key in texts:
                 raise UsageError(f"{record.origin} repeats the id {key}. Keep one answer for each request.")
             texts[key] = clean_text(record.require("text", str, remedy), record.origin)
+            if FORMATS[InputFile(path).suffix] == "table":
+                texts[key] = _with_leading_space(texts[key])
         wanted = [str(case.id) for case in self.cases]
         if missing := [key for key in wanted if key not in texts]:
             raise UsageError(f"{path} lacks {len(missing)} of {len(wanted)} answers, first id {missing[0]}. {remedy}")
         if extra := sorted(texts.keys() - set(wanted)):
             raise UsageError(f"{path} answers a request that was not made, id {extra[0]}. {remedy}")
         return System(name, lambda cases: [texts[str(case.id)] for case in cases], texts)
+
+
+def _with_leading_space(cell: str) -> str:
+    """A table's cells lose theirs. A stop needs none, and nor does a script without spaces."""
+    return f" {cell}" if " " in cell and not cell.startswith(tuple(".,;:!?)]")) else cell
 
 
 def describe_source(source: str) -> tuple[Any, dict[str, Any], Path | None]:

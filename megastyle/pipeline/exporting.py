@@ -11,6 +11,7 @@ from torch import Tensor
 
 from megastyle import models
 from megastyle.checkpoint.huggingface import config_from_shape, read_config, to_their_layout
+from megastyle.checkpoint.run import is_run
 from megastyle.config.decoding import Decoding
 from megastyle.decoding.requests import Reference
 from megastyle.decoding.style_model import StyleModel
@@ -43,7 +44,8 @@ def export(
     with new_folder(Path(out)) as folder:
         model = load_teacher(source) if teacher else load(source, precision="fp32", device="cpu")
         if not teacher and model.generator is None:
-            raise UsageError(f"{source} is a plain GPT-2 already. Export a run instead.")
+            remedy = "Add --teacher" if is_run(Path(source)) else "Export a run instead"
+            raise UsageError(f"{source} is a plain GPT-2, with no style control. {remedy}.")
         reference = model.label(style) if style else reference
         kind = "teacher" if teacher else "stock" if reference else "full"
         if model.generator and model.generator.by_label and not reference:

@@ -122,14 +122,13 @@ def _check_shared_comparator(settings: Settings) -> None:
 
 def _check_layout(job: Job, data: Group) -> None:
     settings, tensor = job.settings, job.settings.parallel.tensor
-    divided = {
-        "GPT-2's heads": job.shape.heads,
-        "GPT-2's hidden units": job.shape.hidden,
-        "comparator.heads": settings.comparator.heads,
-        "discriminator.heads": settings.discriminator.heads,
-    }
+    divided = {"GPT-2's heads": job.shape.heads, "GPT-2's hidden units": job.shape.hidden}
+    if COMPARATOR in job.stages:
+        divided["comparator.heads"] = settings.comparator.heads
+    if GAN in job.stages and settings.generator.gan_weight:
+        divided["discriminator.heads"] = settings.discriminator.heads
     for name, count in divided.items():
         if count % tensor:
             raise UsageError(f"parallel.tensor={tensor} does not divide {name} ({count}). Choose a divisor.")
-    for stage in (GAN, COMPARATOR):
+    for stage in job.stages:
         divide_batch(job.batch_size(stage), settings.train.micro_batch_size, data)

@@ -1,11 +1,15 @@
 """`train`, as the API and the commands call it."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from megastyle.config.recipes import load_settings
+from megastyle.config.recipes import flatten, load_settings, without_effect
+from megastyle.parallel.launcher import announced_rank
 from megastyle.training.stopping import StopRequests
+
+log = logging.getLogger(__name__)
 
 
 def train(recipe: str | Path, corpus: str | Path, out: str | Path, overrides: Mapping[str, Any] | None = None) -> Path:
@@ -13,6 +17,8 @@ def train(recipe: str | Path, corpus: str | Path, out: str | Path, overrides: Ma
     # Entered before the slow imports, so that a signal meanwhile still ends in an orderly stop.
     with StopRequests() as stop:
         settings = load_settings(recipe, overrides)
+        if (unused := without_effect(settings, dict(flatten(overrides or {})))) and not announced_rank():
+            log.warning("Warning: %s is another kind of model, and does not use %s.", recipe, ", ".join(unused))
         from megastyle.data.corpus import Corpus
         from megastyle.pipeline.stages import train_stages
 

@@ -37,4 +37,4 @@ class Options:
         if not self.dataset and (self.without or not self.inputs):
             raise UsageError("Name the files or folders to read. --without goes only with a --dataset.")
         if self.sentences and self.style_field != "style":
-            raise UsageError("Sentences have no styles. Drop --sentences, or --style-field.")
+            raise UsageError("This input is read as sentences, which have no styles. Drop --style-field.")

@@ -24,7 +24,7 @@ from megastyle.preparing.topics import Topics
 from megastyle.preparing.vocabulary import DEFAULT_SIZE, SENTENCEPIECE, learn_tokenizer
 from megastyle.preparing.workspace import Workspace, join_workspace
 
-_METHOD = 1  # Raise it when parts would come out otherwise, so that none of an earlier release is resumed.
+_METHOD = 2  # Raise it when parts would come out otherwise, so that none of an earlier release is resumed.
 
 
 class Preparation:
@@ -47,7 +47,7 @@ class Preparation:
         # What is learned from all the sources must be learned again when one of them changes.
         learns = options.tokenizer == SENTENCEPIECE or any(feed.source.classify for feed in self.feeds)
         settings = [
-            _METHOD,
+            CORPUS_VERSION,
             options.tokenizer,
             options.vocabulary,
             options.max_tokens,
@@ -57,7 +57,7 @@ class Preparation:
         ]
         names = [bundle.name for feed in self.feeds for bundle in bundle_files(feed, settings)]
         self.identity = digest([names, self.holdout.model_dump()])
-        self.shared_settings = digest([settings, learns and names])
+        self.shared_settings = digest([_METHOD, settings, learns and names])
         self.bundles = [bundle for feed in self.feeds for bundle in bundle_files(feed, self.shared_settings)]
 
     def run(self, on_progress: Callable[[int], object]) -> None:

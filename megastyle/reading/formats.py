@@ -27,10 +27,13 @@ def read_records(path: Path, wanted: Sequence[str], encoding: str = "utf-8") -> 
 
 
 def read_sentences(path: Path, encoding: str = "utf-8") -> list[str]:
-    """One on each line that is not blank."""
-    if not (lines := [record.fields["text"] for record in _read_lines(InputFile(path, encoding), [])]):
+    """One on each line that is not blank, or in each record's `text`."""
+    file = InputFile(path, encoding)
+    records = read_records(path, ["text"], encoding) if holds_records(file) else _read_lines(file, [])
+    texts = (record.require("text", str, "Give each sentence that field.").strip() for record in records)
+    if not (sentences := [unicodedata.normalize("NFC", text) for text in texts if text]):
         raise UsageError(f"{path} holds no sentences. Write one on each line.")
-    return [unicodedata.normalize("NFC", line.strip()) for line in lines]
+    return sentences
 
 
 def _read_text(file: InputFile, wanted: Sequence[str]) -> Iterator[Record]:

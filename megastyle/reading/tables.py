@@ -87,8 +87,13 @@ def _quoting(file: InputFile, header: _Header) -> int:
     except csv.Error:
         return csv.QUOTE_NONE
     lines = islice(file.lines(), header.line, None)
-    a_row_a_line = swallows_rows and all(line.count("\t") >= len(header.names) - 1 for line in lines if line.strip())
+    a_row_a_line = swallows_rows and all(_is_plain_row(line, len(header.names)) for line in lines if line.strip())
     return csv.QUOTE_NONE if a_row_a_line else csv.QUOTE_MINIMAL
+
+
+def _is_plain_row(line: str, columns: int) -> bool:
+    """Not an indented line of a quoted cell, and without a spreadsheet's doubled marks."""
+    return line.count("\t") == columns - 1 and not line.startswith("\t") and '""' not in line
 
 
 def _repeats(row: list[str], names: list[str]) -> bool:

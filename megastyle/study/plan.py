@@ -62,16 +62,32 @@ class Plan:
             "train.validation_batches": 1,
             "generator.style_weight": 0.0,
         }
-        # Folders go by number, because a style's name may be any text.
         return {
-            style: self._plan(f"{PER_STYLE}/{number:02d}", changes | {"data.styles": [style]})
+            style: self._plan(self._per_style_name(number, steps), changes | {"data.styles": [style]})
             for number, style in enumerate(styles)
         }
 
+    def _per_style_name(self, number: int, steps: int) -> str:
+        """A style's own name may be any text. A finished teacher cannot go on, so more steps make a new one."""
+        name = f"{PER_STYLE}/{number:02d}"
+        outgrown = is_under_way(self.folder / name) and Run(self.folder / name).settings.teacher.steps != steps
+        return f"{name}-{steps}" if outgrown else name
+
     def _plan(self, name: str, changes: Overrides) -> Planned:
+        _check_sharing(name, changes)
         if is_under_way(self.folder / name):
             # It has what it needs of the shared run, whose path may be spelled differently now.
             stored = dict(flatten(Run(self.folder / name).settings.model_dump()))
             shared = str(self.folder / GENERAL)
             changes = changes | {key: stored[key] for key, value in changes.items() if value == shared}
         return Planned(self.folder / name, load_settings(self.study.recipe, self.study.settings | changes))
+
+
+def _check_sharing(name: str, changes: Overrides) -> None:
+    """A stage that is copied would ignore its settings."""
+    for link, keys in {"teacher.run": ("teacher.", "model.gpt2"), "comparator.run": ("comparator.",)}.items():
+        if changes.get(link) and (ignored := [key for key in changes if key.startswith(keys) and key != link]):
+            raise UsageError(
+                f"The study's {name} sets {ignored[0]}, but copies that stage from the other runs. Move it to the "
+                f"study's `settings`, or add `{link}: null` beside it."
+            )

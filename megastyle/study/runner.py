@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from megastyle.checkpoint.run import is_under_way
 from megastyle.config.study import Overrides, Study
 from megastyle.data.corpus import Corpus
 from megastyle.errors import UsageError
@@ -61,7 +62,9 @@ class StudyRunner:
         self._train(self.plan.runs(self._chosen())[number])
 
     def _choose(self) -> None:
-        """Appendix A, on validation texts."""
+        """Appendix A, on validation texts. Once runs are training with a winner, it stays."""
+        if any(is_under_way(self.plan.folder / name) for name in self.study.runs) and (self.out / _GRID).is_file():
+            return
         settings = self.study.evaluation.model_copy(update={"split": "validation"})
         examination = StyleExamination(self.corpus, settings, self.plan.folder / "pilots", self.judges_home)
         pilots: list[dict[str, Any]] = [
