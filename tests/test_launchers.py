@@ -1,6 +1,7 @@
 """Each launcher, with CPU ranks on 127.0.0.1."""
 
 import signal
+import socket
 import sys
 
 import psutil
@@ -57,6 +58,13 @@ def test_a_mistake_found_after_the_ranks_join_is_one_message_too(corpus, alone):
     assert "Traceback" not in done.stderr
 
 
+def test_a_port_that_is_taken_is_explained(corpus, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        first_of_two = {"RANK": "0", "WORLD_SIZE": "2", "MASTER_PORT": str(taken.getsockname()[1])}
+        done = execute(sys.executable, SCRIPT, *job(corpus, tmp_path / "run"), env=first_of_two, status=2)
+    assert "If another job has that port" in done.stderr
+
+
 def test_with_no_corpus_the_script_trains_on_the_demo_corpus(tmp_path):
     execute(sys.executable, SCRIPT, "tiny", "--out", tmp_path / "run", *words(BRIEF))
     assert "fairytale" in (tmp_path / "run" / "run.json").read_text()
@@ -93,6 +101,8 @@ def ended(ranks):
 @pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGTERM])
 def test_a_signal_to_one_rank_saves_and_stops_them_all(running, number, tmp_path):
     launcher, ranks = running(*deepspeed("--num_gpus", 2))
+    listening = [each for rank in ranks for each in rank.net_connections() if each.status == psutil.CONN_LISTEN]
+    assert {each.laddr.ip for each in listening} == {"127.0.0.1"}
     ranks[1].send_signal(number)
     assert launcher.wait(60) == 75
     assert_saved_at_its_last_step(tmp_path / "run")

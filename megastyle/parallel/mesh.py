@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -166,11 +167,22 @@ def _share_cores(ranks: int) -> None:
 
 def _join(launch: Launch, device: torch.device) -> None:
     backend = "nccl" if device.type == "cuda" else "gloo"
-    if launch.world_size == 1:
-        dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
-    else:
-        address = f"tcp://{launch.host}:{launch.port}"
-        dist.init_process_group(backend, address, _TIMEOUT, rank=launch.rank, world_size=launch.world_size)
+    store = dist.HashStore() if launch.world_size == 1 else _meeting_point(launch)
+    dist.init_process_group(backend, timeout=_TIMEOUT, store=store, rank=launch.rank, world_size=launch.world_size)
+
+
+def _meeting_point(launch: Launch) -> dist.Store:
+    """Left to itself, torch would listen on every interface, even for a job on one host."""
+    if launch.rank or os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":  # Then torchrun is listening.
+        return dist.TCPStore(launch.host, launch.port, launch.world_size, timeout=_TIMEOUT)
+    try:
+        listener = socket.create_server((LOOPBACK, launch.port)).detach() if launch.host == LOOPBACK else None
+        return dist.TCPStore(launch.host, launch.port, launch.world_size, True, _TIMEOUT, master_listen_fd=listener)
+    except (OSError, dist.DistNetworkError) as error:
+        raise UsageError(
+            f"The ranks cannot meet at {launch.host}:{launch.port} ({error}). If another job has that port, choose "
+            "another with deepspeed's --master_port, or with MASTER_PORT under srun and mpiexec."
+        ) from error
 
 
 def _own_group(memberships: Tensor, world: Group) -> Group:

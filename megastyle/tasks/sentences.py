@@ -63,8 +63,8 @@ class SentenceTask(Task):
         """It is minimised as a sum over each sentence, which is what `adversarial_weight` is weighed against."""
         decoder, end = self.autoencoder.decoder, self.autoencoder.end
         inputs = noise.sentences(self.settings.word_dropout * decoder.training, 0, end)
-        ids, packing = Packing.pack([np.append(end, each) for each in inputs], noise.device)
-        targets, _ = Packing.pack([np.append(row.tokens, end) for row in noise.rows], noise.device)
+        ids, packing = Packing.pack([np.concatenate([[end], each]) for each in inputs], noise.device)
+        targets, _ = Packing.pack([np.concatenate([row.tokens, [end]]) for row in noise.rows], noise.device)
         memory = None if codes is None else self.autoencoder.memory(codes)
         text = decoder.output(
             decoder.trunk(ids, packing, Steering(memory=memory, kept_heads=self._heads(noise))), targets
