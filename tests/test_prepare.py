@@ -85,7 +85,7 @@ def test_what_is_left_out_is_counted(tmp_path, capsys, tokenizer_folder):
     (texts / "legal" / "empty.txt").write_text(" \n")
     (texts / "verse" / "copy.txt").write_text(DOCUMENTS["verse"][0])
     printed = cli(capsys, "prepare", texts, "--out", tmp_path / "corpus", "--tokenizer", tokenizer_folder)
-    skipped = [line for line in printed.splitlines() if line.startswith("Skipped 1 ")]
+    skipped = [line for line in printed.splitlines() if line.startswith("Skipped ") and ": 1 (" in line]
     assert sorted(line.rpartition("/")[2] for line in skipped) == [
         "README.txt).",
         "copy.txt).",

@@ -48,7 +48,7 @@ def print_scores(report: dict[str, Any], folder: Path) -> None:
         return
     of_sentences = is_of_sentences(report)
     names = ["forward", "reverse", "length"] if of_sentences else ["style", "fluency", "distinct2", "copied4"]
-    columns = [Column(COLUMNS[name][0], justify="right", no_wrap=True) for name in names]
+    columns = [Column(COLUMNS[name][0].replace(" ", "\n", 1), justify="right", no_wrap=True) for name in names]
     table = Table(Column("system", overflow="fold"), *columns, box=None)
     for row in [report["real"], *report["systems"]]:
         table.add_row(printable(row["name"]), *(show(row["scores"][name], COLUMNS[name][1]) for name in names))

@@ -61,7 +61,7 @@ def print_summary(summary: dict[str, Any], folder: Path) -> None:
         table.add_row(printable(style), *(f"{count:,}" for count in counts), " ".join(map(str, own["lengths"])))
     Console(markup=False, emoji=False).print(table)
     for reason, skipped in summary["skipped"].items():
-        print(printable(f"Skipped {skipped['count']:,} {reason} (the first: {skipped['first']})."))
+        print(printable(f"Skipped {reason}: {skipped['count']:,} (the first: {skipped['first']})."))
     tokens = sum(own["tokens"] for own in summary["styles"].values())
     size = f"{tokens:,} tokens of {summary['tokenizer']}, {summary['bytes'] / 1e6:,.0f} MB"
     content = f"{len(summary['styles'])} styles" if len(summary["styles"]) > 1 else "sentences without styles"

@@ -39,7 +39,7 @@ def style_against_fluency(real: Row, systems: Sequence[Row]) -> str:
                 axes.plot(*zip(*points, strict=True), color=colour, marker=".", linewidth=1)
                 for each, point in zip(curve, points, strict=True):
                     axes.annotate(f"{each['strength']:g}", point, (5, 4), textcoords="offset points", color=colour)
-        axes.set(xlabel="fluency score", ylabel="style score (%)", ylim=(0, 102))
+        axes.set(xlabel="fluency score", ylabel="style score (%)", ymargin=0.1)
         axes.grid(alpha=0.2)
         figure.legend(handles.values(), handles.keys(), loc="outside right upper")
         return _as_svg(figure)

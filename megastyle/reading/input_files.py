@@ -129,7 +129,10 @@ class InputFile:
         return text
 
     def _other_encoding(self) -> UsageError:
-        return UsageError(f"{self} is not {self.encoding} text. Save it as UTF-8, or give, say, --encoding cp1252.")
+        return UsageError(
+            f"{self} is not {self.encoding} text. Save it as UTF-8. Only if all the input has one other encoding, "
+            "name that with --encoding, such as cp1252 or utf-16."
+        )
 
     def _open_raw(self) -> Any:
         if isinstance(self.location, Path):
