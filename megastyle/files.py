@@ -20,6 +20,11 @@ class DamagedManifest(UsageError):
     """A folder's manifest is missing or altered."""
 
 
+def user_path(name: str | Path) -> Path:
+    """With `~` expanded, which a shell does not do in --out=~/run, nor Python anywhere."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111  # Path's own fails on a name such as ~draft.
+
+
 def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
@@ -45,7 +50,7 @@ def replace_file(target: Path, content: str | bytes) -> None:
 
 def check_vacant(target: Path) -> None:
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        raise UsageError(f"{target} exists and is not an empty folder. Choose another --out, or remove it.")
+        raise UsageError(f"{target} exists and is not an empty folder. Choose another --out.")
 
 
 @contextmanager

@@ -20,6 +20,16 @@ def default_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
+def choose_device(name: str | torch.device | None) -> torch.device:
+    try:
+        device = default_device() if name is None else torch.device(name)
+    except RuntimeError as error:
+        raise UsageError(f"There is no device '{name}'. Choose cpu, cuda or, say, cuda:1.") from error
+    if device.type == "cuda" and (device.index or 0) >= (gpus := torch.cuda.device_count()):
+        raise UsageError(f"There is no device '{name}': torch sees {gpus} GPUs. Leave the device out.")
+    return device
+
+
 def compute_dtype(precision: Precision, device: torch.device) -> torch.dtype:
     """`auto` is bf16 only where instructions for it exist: emulated, it is slower than fp32."""
     if precision not in get_args(Precision):

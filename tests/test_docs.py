@@ -13,7 +13,9 @@ import yaml
 
 import megastyle
 from megastyle.cli.main import COMMANDS
+from megastyle.config.study import load_study
 from megastyle.data.tokenizer import GPT2_TOKENIZER
+from megastyle.study.plan import Plan
 from tests.helpers import BRIEF, DOCUMENTS, ROOT, cli, execute, write_folders, write_lines
 from tests.test_sentences import SENTENCES, SMALL
 
@@ -97,6 +99,11 @@ def test_the_python_of_generation_runs(tmp_path):
     program = "\n".join(blocks("generation.md", "python"))
     done = execute(sys.executable, "-c", program, cwd=tmp_path, env={"HF_MODULES_CACHE": str(tmp_path / "hf")})
     assert "['The old house stood" in done.stdout
+
+
+def test_the_example_of_a_study_is_valid(corpus, tmp_path):
+    (tmp_path / "study.yaml").write_text(blocks("evaluation.md", "yaml")[0])
+    assert len(Plan(load_study(tmp_path / "study.yaml", {}), corpus, tmp_path).pilots()) == 4
 
 
 @pytest.mark.parametrize("page", PAGES)

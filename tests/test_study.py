@@ -26,9 +26,10 @@ def test_a_study_shares_its_stages_chooses_by_distance_and_resumes(corpus, judge
         pilot_steps=2,
     )
     command, runs = ["study", study, "--corpus", corpus.folder, "--out", tmp_path / "out"], tmp_path / "out" / "runs"
-    assert "no winner yet" in cli(capsys, *command, "--phase", "runs", "--task", 0, status=2)
+    assert "builds on shared" in cli(capsys, *command, "--phase", "runs", "--task", 0, status=2)
     assert "runs 8" in cli(capsys, *command, "--phase", "runs", "--task", 8, status=2)
     cli(capsys, *command, "--phase", "shared")
+    assert "no winner yet" in cli(capsys, *command, "--phase", "runs", "--task", 0, status=2)
     printed = cli(capsys, *command)
 
     grid = json.loads((tmp_path / "out" / "grid.json").read_text())

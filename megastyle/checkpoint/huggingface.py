@@ -51,7 +51,11 @@ _TRANSPOSED = {
 def fetch_model(name: str, *, weights: bool = True) -> Path:
     folder = hub.fetch(name, [*TOKENIZER_PATTERNS, *(["model*.safetensors"] if weights else [])])
     if not (folder / "config.json").is_file():
-        raise UsageError(f"'{name}' is neither a megastyle run nor a Hugging Face model: it has no config.json.")
+        if (folder / "corpus.json").is_file():
+            raise UsageError(f"{name} is a corpus, not a model. Train on it, and name the run.")
+        if (folder / "checkpoint.json").is_file() or (folder.name == "checkpoints" and any(folder.glob("*/step-*"))):
+            raise UsageError(f"{name} is a part of a run. Name the run's own folder, which has run.json.")
+        raise UsageError(f"{name} has no run.json or config.json. Name a run, an export or a Hugging Face GPT-2.")
     return folder
 
 

@@ -31,7 +31,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--top-p", type=float, metavar="P", help="(default: %(default)s)")
     add("--repetition-penalty", type=float, metavar="R", help="above 1 discourages repeats (default: %(default)s)")
     add("--seed", type=int, metavar="S", help="(default: a new one each time)")
-    add("--strength", type=float, metavar="W", help="more style for less fluency; 0 turns guidance off")
+    add(
+        "--strength",
+        type=float,
+        metavar="W",
+        help="more style for less fluency; 0 turns guidance off (default: 0.6, or 0 with --code-only)",
+    )
     add("--code-only", action="store_true", help="the style code alone, as in the paper")
     add("--batch-size", type=int, metavar="N", help="requests decoded at once (default: %(default)s)")
     add("--precision", choices=["auto", "fp32", "bf16"], default="auto")
@@ -52,11 +57,17 @@ def read_references(arguments: Namespace) -> list[str]:
     for path in arguments.reference:
         if " " in str(path) and not path.suffix[1:].isalnum() and not os.path.lexists(path):
             raise UsageError("--reference takes the names of files. Save the example text in one.")
+        if path.suffix == ".safetensors":
+            raise UsageError(f"{path} is no text. Give the example itself, or use StyleCode.load in Python.")
     texts = [InputFile(path, arguments.encoding).read() for path in arguments.reference]
     for path, text in zip(arguments.reference, texts, strict=True):
         if not text.strip():
             raise UsageError(f"The reference {path} is empty. Give a file with an example of the style.")
     return texts
+
+
+def names_a_text_file(word: str) -> bool:
+    return word.lower().endswith((".txt", ".md")) and os.path.isfile(word)  # noqa: PTH113  # It never raises.
 
 
 def run(arguments: Namespace) -> None:
@@ -67,6 +78,8 @@ def run(arguments: Namespace) -> None:
         return
     if arguments.out:
         raise UsageError("--out goes with --input. With --context, the continuation is printed.")
+    if names_a_text_file(arguments.context):
+        raise UsageError('--context takes the text itself. For a file, write --context "$(cat FILE)".')
     from megastyle.pipeline.loading import load
     from megastyle.terminal import printable
 

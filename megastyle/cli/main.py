@@ -2,9 +2,11 @@
 
 import argparse
 import logging
+import os
 import sys
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from types import ModuleType
 from typing import NoReturn
 
@@ -22,17 +24,22 @@ from megastyle.cli import (
     train,
 )
 from megastyle.errors import Stopped, UsageError, explain, suggest
+from megastyle.files import user_path
 from megastyle.parallel.launcher import announced_rank
 
 COMMANDS = {"demo": demo, "prepare": prepare, "inspect": inspect, "train": train, "generate": generate}
 COMMANDS |= {"export": export, "evaluate": evaluate, "study": study, "questionnaire": questionnaire}
 COMMANDS |= {"sentences": sentences, "bleu": bleu}
-EXIT_MISTAKE, EXIT_STOPPED, EXIT_INTERRUPTED = 2, 75, 130
+EXIT_MISTAKE, EXIT_STOPPED, EXIT_INTERRUPTED, EXIT_UNREAD = 2, 75, 130, 141
 _LEADER_FIRST_SECONDS = 5
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        if message.startswith("unrecognized arguments: --") and "key=value" in self.format_usage():
+            message += ". Settings have no dashes: write key=value"
+        elif message.endswith("required: run"):
+            message += ". It goes first, since --reference takes all the words after it"
         raise UsageError(f"{message}. See `{self.prog} --help`.")
 
 
@@ -53,7 +60,12 @@ def run_command(command: ModuleType, program: str, words: Sequence[str]) -> NoRe
     parser = _Parser(program, description=command.__doc__, allow_abbrev=False)
     command.add_arguments(parser)
     try:
-        command.run(parser.parse_intermixed_args(words))
+        given = vars(parser.parse_intermixed_args(words))
+        command.run(argparse.Namespace(**{name: _with_home(value) for name, value in given.items()}))
+        sys.stdout.flush()
+    except BrokenPipeError:  # As from `| head`. Python would flush once more, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(EXIT_UNREAD)
     except (UsageError, OSError) as error:
         _fail(explain(error))
     except Stopped as stop:
@@ -63,6 +75,12 @@ def run_command(command: ModuleType, program: str, words: Sequence[str]) -> NoRe
     except KeyboardInterrupt:
         sys.exit(EXIT_INTERRUPTED)
     sys.exit(0)
+
+
+def _with_home(value: object) -> object:
+    if isinstance(value, list):
+        return list(map(_with_home, value))
+    return user_path(value) if isinstance(value, Path) else value
 
 
 def _fail(message: str) -> NoReturn:

@@ -4,6 +4,7 @@ import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from megastyle.cli.generate import names_a_text_file
 from megastyle.errors import UsageError
 
 
@@ -31,9 +32,12 @@ def run(arguments: Namespace) -> None:
 
     action, given = arguments.action, list(arguments.sentences)
     given += read_sentences(arguments.input, arguments.encoding) if arguments.input else []
+    if any(map(names_a_text_file, arguments.sentences)):
+        raise UsageError("A file of sentences goes after --input.")
     wanted = {"sample": 0, "interpolate": 2}.get(action, len(given))
     if len(given) != wanted:
-        raise UsageError(f"{action} takes {wanted} sentences, and got {len(given)}. Put each in quotation marks.")
+        remedy = "Put each in quotation marks" if wanted else "For a number of samples, give --count"
+        raise UsageError(f"{action} takes {wanted} sentences, and got {len(given)}. {remedy}.")
     from megastyle.pipeline.sentences import load_sentences
     from megastyle.terminal import printable
 

@@ -1,7 +1,10 @@
 """The options of `generate`."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from math import inf
+from numbers import Real
+from typing import Any, Self
 
 from megastyle.errors import UsageError
 
@@ -26,6 +29,16 @@ class Decoding:
     """The code alone: no reference in the prompt, and no check on repeats."""
     batch_size: int = 32
     """Requests decoded at once. It does not change the texts."""
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Self:
+        names = [field.name for field in fields(cls)]
+        if unknown := [name for name in options if name not in names]:
+            raise UsageError(f"There is no option '{unknown[0]}'. The options are {', '.join(names)}.")
+        for name, value in options.items():
+            if value is not None and not isinstance(value, Real):
+                raise UsageError(f"{name} is {value!r}; it must be a number, or True or False.")
+        return cls(**options)
 
     def __post_init__(self) -> None:
         rules = {

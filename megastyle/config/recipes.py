@@ -7,8 +7,11 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import ValidationError
 
+from megastyle.config.problems import explain_problem
 from megastyle.config.settings import Section, Settings
-from megastyle.errors import UsageError, suggest
+from megastyle.config.strict_yaml import parse_yaml
+from megastyle.errors import UsageError
+from megastyle.files import user_path
 
 RECIPES = Path(__file__).parent.parent / "configs"
 AnySection = TypeVar("AnySection", bound=Section)
@@ -20,16 +23,16 @@ def load_settings(recipe: str | Path, overrides: Mapping[str, Any] | None = None
     for key, value in flatten(overrides or {}):
         if key.startswith("model.gpt2.") and isinstance(name := dict(flatten(_nest(entries))).get("model.gpt2"), str):
             raise UsageError(f"{key} cannot be set: {name} has its own size. Start from tiny or paper-3style instead.")
-        entries.append((key, str(value) if isinstance(value, Path) else value))
+        entries.append((key, value))
     return validate(Settings, entries)
 
 
 def validate(schema: type[AnySection], entries: Iterable[tuple[str, Any]]) -> AnySection:
     """`entries` have dotted keys, and later ones win."""
     try:
-        return schema.model_validate(_nest(entries))
+        return schema.model_validate(_nest((key, _with_plain_path(value)) for key, value in entries))
     except ValidationError as error:
-        raise UsageError(" ".join(_explain(problem, schema) for problem in error.errors())) from error
+        raise UsageError(" ".join(explain_problem(problem, schema) for problem in error.errors())) from error
 
 
 def parse_overrides(words: Sequence[str]) -> dict[str, Any]:
@@ -37,8 +40,10 @@ def parse_overrides(words: Sequence[str]) -> dict[str, Any]:
     for word in words:
         key, equals, value = word.partition("=")
         if not (key and equals):
-            raise UsageError(f"'{word}' is not a setting. Write key=value, as in train.steps=100.")
-        overrides[key] = _parse_yaml(value, f"The value of {key}")
+            raise UsageError(
+                f"'{word}' is not a setting. Write key=value, as in train.steps=100. Folders follow --corpus and --out."
+            )
+        overrides[key] = parse_yaml(value, f"The value of {key}")
     return overrides
 
 
@@ -57,6 +62,8 @@ def dump_settings(settings: Settings) -> str:
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    if not isinstance(tree, Mapping):
+        raise UsageError('Settings go in a dictionary, as in {"train.steps": 100}.')
     for key, value in tree.items():
         if isinstance(value, Mapping):
             yield from flatten(value, f"{prefix}{key}.")
@@ -66,10 +73,12 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
 
 def find_recipe(recipe: str | Path, folder: Path, shipped_in: Path = RECIPES) -> Path:
     shipped = {path.stem: path for path in sorted(shipped_in.glob("*.yaml"))}
-    if (folder / recipe).is_file():
-        return (folder / recipe).resolve()
+    if (path := folder / user_path(recipe)).is_file():
+        return path.resolve()
     if str(recipe) in shipped:
         return shipped[str(recipe)]
+    if (path / "config.yaml").is_file():
+        raise UsageError(f"{recipe} is a run, not a recipe. Its recipe is {Path(recipe, 'config.yaml')}.")
     raise UsageError(f"The recipe '{recipe}' is neither a file nor one of: {', '.join(shipped)}.")
 
 
@@ -77,7 +86,7 @@ def read_layers(path: Path, shipped_in: Path = RECIPES, extended_by: tuple[Path,
     """A YAML file's content, after that of the files that it extends."""
     if path in extended_by:
         raise UsageError(f"{path} extends itself. Remove one `extends` line.")
-    tree = _parse_yaml(path.read_bytes(), str(path))
+    tree = parse_yaml(path.read_bytes(), str(path))
     if not isinstance(tree, dict):
         raise UsageError(f"{path} is not a recipe. It should hold sections such as `train:`.")
     if not (base := tree.pop("extends", None)):
@@ -85,11 +94,8 @@ def read_layers(path: Path, shipped_in: Path = RECIPES, extended_by: tuple[Path,
     return [*read_layers(find_recipe(str(base), path.parent, shipped_in), shipped_in, (*extended_by, path)), tree]
 
 
-def _parse_yaml(text: str | bytes, origin: str) -> Any:
-    try:
-        return yaml.safe_load(text)
-    except yaml.YAMLError as error:
-        raise UsageError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from error
+def _with_plain_path(value: Any) -> Any:
+    return str(user_path(value)) if isinstance(value, Path) or (isinstance(value, str) and value[:2] == "~/") else value
 
 
 def _nest(entries: Iterable[tuple[str, Any]]) -> dict[str, Any]:
@@ -103,13 +109,3 @@ def _nest(entries: Iterable[tuple[str, Any]]) -> dict[str, Any]:
             tree = tree[section]
         tree[leaf] = value
     return root
-
-
-def _explain(problem: Any, schema: type[Section]) -> str:
-    key = ".".join(str(part) for part in problem["loc"] if not str(part).startswith("<"))
-    if problem["type"] != "extra_forbidden":
-        value = "so" if isinstance(problem["input"], dict) else repr(problem["input"])
-        return f"The setting {key} cannot be {value}: {problem['msg'].removeprefix('Value error, ')}."
-    unknown = next((name for name, _ in flatten({key: problem["input"]})), key)
-    known = [name for name, _ in flatten(schema().model_dump())]
-    return f"There is no setting '{unknown}'. {suggest(unknown, [*known, 'model.gpt2'])}"

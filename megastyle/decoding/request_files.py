@@ -11,7 +11,8 @@ from typing import Any
 from megastyle.decoding.requests import Request
 from megastyle.errors import UsageError
 from megastyle.files import replace_file
-from megastyle.reading.formats import read_records
+from megastyle.reading.formats import FORMATS, read_records
+from megastyle.reading.input_files import DECOMPRESSORS
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +23,8 @@ def read_requests(path: Path, default_references: Sequence[str], encoding: str) 
     for number, record in enumerate(read_records(path, ["context", "id", "reference"], encoding)):
         context = record.require("context", str, "Each request needs the text to continue.")
         reference = record.get("reference")
+        if reference is None and record.has("references"):
+            raise UsageError(f"{record.origin} has 'references'. Name that field 'reference'; it may be a list.")
         if reference == "" and default_references:  # A table has no other way to leave it out.
             reference = None
         ids.append(number if record.get("id") in (None, "") else record.get("id"))
@@ -35,6 +38,8 @@ def check_destination(path: Path | None) -> None:
     """Before any work is done, so that none is lost."""
     if path is None:
         return
+    if FORMATS.get(path.suffix.lower()) in ("table", "parquet") or path.suffix.lower() in DECOMPRESSORS:
+        raise UsageError(f"Answers are plain JSON Lines, which {path} would belie. End --out in .jsonl.")
     if path.exists() and not (path.is_file() and _holds_answers(path)):
         raise UsageError(f"{path} exists and does not hold earlier answers. Choose another --out.")
     path.parent.mkdir(parents=True, exist_ok=True)

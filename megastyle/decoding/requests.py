@@ -1,5 +1,6 @@
 """From what a user asks for to checked prompts."""
 
+import re
 import secrets
 from collections import Counter
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from megastyle.models.portable import build_prompt, separator_tokens
 from megastyle.reading.cleaning import clean_text, tidy
 
 MAX_TEXT_CHARACTERS = 1_000_000
+_FILE_NAME = re.compile(r"\S+\.(txt|md|safetensors)", re.IGNORECASE)
 
 Reference = str | Sequence[str] | StyleCode | None
 """The text of an example, several of them, or a code made from them."""
@@ -31,6 +33,12 @@ class Request:
     """Where it came from, for error messages."""
     sample: int | None = None
     """Which of a seed's samples it gets. By default, repeats of a request take one after another."""
+
+
+def as_request(given: Request | tuple[str, Reference]) -> Request:
+    if isinstance(given, str):
+        raise UsageError("A request is a pair, and generate_many takes a list of them: [(context, reference), ...].")
+    return given if isinstance(given, Request) else Request(*given)
 
 
 @dataclass(frozen=True)
@@ -94,9 +102,11 @@ class RequestReader:
 
     def _tokens(self, text: object, role: str) -> list[int]:
         if not isinstance(text, str):
-            raise UsageError(f"The {role} must be text, not {type(text).__name__}.")
+            raise UsageError(f"The {role} must be text, not {type(text).__name__}. Of a file, give its content.")
         if len(text) > MAX_TEXT_CHARACTERS:
             raise UsageError(f"The {role} is longer than {MAX_TEXT_CHARACTERS:,} characters. Give a part of it.")
+        if role == "reference" and _FILE_NAME.fullmatch(text):
+            raise UsageError(f"The reference '{text}' is a file's name. Give its content, or StyleCode.load of a code.")
         text = clean_text(text, f"The {role}")
         tokens = self.tokenizer.encode(tidy(text) if role == "reference" else text)
         if not (text.strip() and tokens):

@@ -11,6 +11,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from megastyle.errors import UsageError
+from megastyle.files import replace_file, user_path
 
 CODE_VERSION = 1
 _FORMAT = "megastyle-style-code"
@@ -24,12 +25,12 @@ class StyleCode:
 
     def save(self, path: str | Path) -> None:
         metadata = {"format": _FORMAT, "version": str(CODE_VERSION), "model": self.model}
-        Path(path).write_bytes(save({"code": self.vector.contiguous()}, metadata))
+        replace_file(user_path(path), save({"code": self.vector.contiguous()}, metadata))
 
     @classmethod
     def load(cls, path: str | Path) -> "StyleCode":
         try:
-            with safe_open(path, "pt") as file:
+            with safe_open(user_path(path), "pt") as file:
                 metadata = file.metadata() or {}
                 if metadata.get("format") != _FORMAT:
                     raise UsageError(f"{path} is not a style code. Write one with StyleCode.save.")
@@ -45,6 +46,8 @@ class StyleCode:
         weights = [1.0] * len(codes) if weights is None else weights
         if len(weights) != len(codes) or not (isfinite(sum(weights)) and sum(weights) > 0):
             raise UsageError("A blend needs at least one code, and a weight for each, with a sum above 0.")
+        if not all(isinstance(code, StyleCode) for code in codes):
+            raise UsageError("A blend takes style codes. Make each with model.encode(text).")
         if len({code.model for code in codes}) > 1:
             raise UsageError("These codes come from different models. Encode all the references with one.")
         shares = torch.tensor(weights, dtype=torch.float32) / sum(weights)

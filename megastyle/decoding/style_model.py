@@ -12,7 +12,7 @@ from megastyle.config.decoding import Decoding
 from megastyle.data.tokenizer import Tokenizer
 from megastyle.decoding.loop import Prompt, collect, decode
 from megastyle.decoding.reference_codes import ReferenceCodes
-from megastyle.decoding.requests import Ready, Reference, Request, RequestReader
+from megastyle.decoding.requests import Ready, Reference, Request, RequestReader, as_request
 from megastyle.decoding.style_code import StyleCode
 from megastyle.errors import UsageError, suggest
 from megastyle.kernels.packing import Packing
@@ -63,10 +63,8 @@ class StyleModel:
         **options: Any,
     ) -> list[str]:
         """With a seed, a request's text depends on no other request, except that repeats get different samples."""
-        decoding = Decoding(**options)
-        ready = self._reader.read(
-            [each if isinstance(each, Request) else Request(*each) for each in requests], decoding
-        )
+        decoding = Decoding.of(options)
+        ready = self._reader.read(list(map(as_request, requests)), decoding)
         by_length = sorted(range(len(ready)), key=lambda number: len(ready[number].prompt.tokens))
         texts: dict[int, str] = {}
         codes = self._new_codes()
@@ -80,7 +78,7 @@ class StyleModel:
 
     def stream(self, context: str, reference: Reference = None, **options: Any) -> Iterator[str]:
         """Pieces that join to what `generate` returns."""
-        decoding = Decoding(**options)
+        decoding = Decoding.of(options)
         ready = self._reader.read([Request(context, reference)], decoding)
         return self._pieces(ready[0].prompt, self._decode(ready, decoding, self._new_codes()))
 

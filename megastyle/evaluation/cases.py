@@ -36,7 +36,8 @@ def draw_cases(corpus: Corpus, settings: Evaluation) -> list[Case]:
     if len(held_out) < 2:
         raise UsageError(
             f"{corpus.folder} is too small to evaluate on: fewer than two styles have held-out texts. "
-            "Give each style at least 8 paragraphs; a lower --max-tokens in prepare makes more."
+            "Give each style at least 8 paragraphs, and three groups if you use --group-field. A lower --max-tokens "
+            "in prepare makes more paragraphs."
         )
     random = np.random.default_rng(settings.seed)
     paragraphs = max(int(documents.ends[-1]) for documents in held_out.values())

@@ -10,6 +10,7 @@ from megastyle.data.corpus import Corpus
 from megastyle.evaluation.sentence_examination import SentenceExamination
 from megastyle.evaluation.style_examination import StyleExamination
 from megastyle.evaluation.systems import name_sources
+from megastyle.files import user_path
 
 
 def evaluate(
@@ -22,13 +23,13 @@ def evaluate(
     encoding: str = "utf-8",
 ) -> dict[str, Any]:
     """Scores runs, GPT-2s and files of outputs. Returns what it writes to report.json."""
-    listed = [str(sources)] if isinstance(sources, str | Path) else list(map(str, sources))
-    opened, entries, home = Corpus(Path(corpus)), flatten(overrides or {}), Path(judges) if judges else None
+    listed = [str(user_path(each)) for each in ([sources] if isinstance(sources, str | Path) else sources)]
+    opened, entries, home = Corpus(user_path(corpus)), flatten(overrides or {}), user_path(judges) if judges else None
     if opened.holds_sentences:
-        return SentenceExamination(opened, validate(SentenceEvaluation, entries), Path(out), home, encoding).report(
-            listed
-        )
-    examination = StyleExamination(opened, validate(Evaluation, entries), Path(out), home)
+        return SentenceExamination(
+            opened, validate(SentenceEvaluation, entries), user_path(out), home, encoding
+        ).report(listed)
+    examination = StyleExamination(opened, validate(Evaluation, entries), user_path(out), home)
     named = zip(listed, name_sources(listed), strict=True)
     return examination.report(
         [row for source in named for row in examination.systems.of_source(*source, encoding=encoding)]

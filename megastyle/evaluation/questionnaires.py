@@ -43,7 +43,7 @@ def score_answers(folder: Path, files: Sequence[Path], encoding: str = "utf-8") 
     key = read_manifest(folder, "key", KEY_VERSION)["questions"]
 
     def answers(*columns: str) -> Iterator[tuple[str, Record]]:
-        for path in files:
+        for path in {path.resolve(): path for path in files}.values():
             for record in read_table(InputFile(path, encoding), ["id", *columns], complete=True):
                 if (name := record.check().fields.get("id", "").casefold()) not in key:
                     raise UsageError(

@@ -15,7 +15,7 @@ from megastyle.evaluation.intervals import mean
 from megastyle.evaluation.kept_results import keep
 from megastyle.evaluation.perplexity import ensure_language_model, perplexity
 from megastyle.evaluation.report import REAL, SENTENCES, claim_folder, write_report
-from megastyle.evaluation.systems import name_sources
+from megastyle.evaluation.systems import name_sources, other_corpus_warning
 from megastyle.hardware import keep_freed_memory
 from megastyle.parallel.launcher import detect_launch
 from megastyle.parallel.mesh import join_mesh
@@ -46,8 +46,9 @@ class SentenceExamination:
         self.mesh.on_leader(lambda: claim_folder(self.out))
         real = self._row(REAL, None, "real", partial(self._real, "train"))
         rows = [self._row(*each) for each in systems]
-        for row in rows:
-            row["warning"] = collapse_warning(row, real)
+        for row, (_, run, _, _) in zip(rows, systems, strict=True):
+            warnings = collapse_warning(row, real), other_corpus_warning(run, self.corpus)
+            row["warning"] = " ".join(filter(None, warnings)) or None
         report = {
             "kind": SENTENCES,
             "settings": self.settings.model_dump(mode="json"),

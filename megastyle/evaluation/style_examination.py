@@ -17,7 +17,7 @@ from megastyle.evaluation.judges import Judges
 from megastyle.evaluation.kept_results import keep
 from megastyle.evaluation.report import REAL, claim_folder, write_report
 from megastyle.evaluation.scoring import Scorer
-from megastyle.evaluation.systems import System, Systems
+from megastyle.evaluation.systems import System, Systems, other_corpus_warning
 from megastyle.hardware import keep_freed_memory
 from megastyle.parallel.launcher import detect_launch
 from megastyle.parallel.mesh import join_mesh
@@ -60,6 +60,7 @@ class StyleExamination:
                 console.print(printable(f"Evaluating {system.name} on {len(self.cases):,} requests."))
             found = self._kept(self.out, [system.identity, self.settings.temperature], partial(self._examine, system))
             rows.append({"name": system.name, **system.facts, **found, "training": training_curves(system.run)})
+            rows[-1]["warning"] = other_corpus_warning(system.run, self.corpus)
         report = {
             "settings": self.settings.model_dump(mode="json"),
             "styles": scorer.judges.styles,

@@ -10,6 +10,7 @@ from typing import Any
 from megastyle.checkpoint.huggingface import fetch_model, read_config
 from megastyle.checkpoint.run import GAN, TEACHER, Run, is_run
 from megastyle.config.evaluation import Evaluation
+from megastyle.data.corpus import Corpus
 from megastyle.data.tokenizer import Tokenizer
 from megastyle.decoding.requests import Reference, Request
 from megastyle.decoding.style_model import StyleModel
@@ -143,6 +144,12 @@ def describe_source(source: str) -> tuple[Any, dict[str, Any], Path | None]:
         "without": [loss for loss in _LOSSES if not getattr(weights, f"{loss}_weight")],
     }
     return run.require(GAN).fingerprint, facts, run.folder
+
+
+def other_corpus_warning(run: Path | None, corpus: Corpus) -> str | None:
+    if run is None or not is_run(run) or Run(run).manifest["corpus"] == corpus.fingerprint:
+        return None
+    return "It was trained on another corpus. If that had these held-out texts, its scores are too good."
 
 
 def name_sources(sources: Sequence[str]) -> list[str]:

@@ -16,7 +16,7 @@ from megastyle.config.decoding import Decoding
 from megastyle.decoding.requests import Reference
 from megastyle.decoding.style_model import StyleModel
 from megastyle.errors import UsageError
-from megastyle.files import new_folder
+from megastyle.files import new_folder, user_path
 from megastyle.models.portable import separator_tokens
 from megastyle.parallel.splits import whole_tensors
 from megastyle.pipeline.folding import fold_style
@@ -39,12 +39,15 @@ def export(
     """
     if teacher and (reference or style):
         raise UsageError("The teacher has no style. Give either --teacher or --reference.")
-    if is_sentence_model(Path(source)) and not (teacher or reference or style):
-        return export_sentences(Path(source), Path(out))
-    with new_folder(Path(out)) as folder:
+    source, out = user_path(source), user_path(out)
+    if is_sentence_model(source):
+        if teacher or reference or style:
+            raise UsageError(f"{source} is a model of sentences, with no teacher or style. Give only --out.")
+        return export_sentences(source, out)
+    with new_folder(out) as folder:
         model = load_teacher(source) if teacher else load(source, precision="fp32", device="cpu")
         if not teacher and model.generator is None:
-            remedy = "Add --teacher" if is_run(Path(source)) else "Export a run instead"
+            remedy = "Add --teacher" if is_run(source) else "Export a run instead"
             raise UsageError(f"{source} is a plain GPT-2, with no style control. {remedy}.")
         reference = model.label(style) if style else reference
         kind = "teacher" if teacher else "stock" if reference else "full"

@@ -10,7 +10,8 @@ from megastyle.config.settings import Model, Precision
 from megastyle.data.tokenizer import Tokenizer
 from megastyle.decoding.style_model import StyleModel
 from megastyle.errors import UsageError
-from megastyle.hardware import compute_dtype, default_device
+from megastyle.files import user_path
+from megastyle.hardware import choose_device, compute_dtype
 from megastyle.models.generator import Generator
 from megastyle.models.gpt2 import Gpt2
 from megastyle.models.transformer import Execution
@@ -22,11 +23,11 @@ EXPORT_VERSION = 1
 
 def load(source: str | Path, *, precision: Precision = "auto", device: str | torch.device | None = None) -> StyleModel:
     """`source` is a run, an export, or a Hugging Face GPT-2 (a folder or a hub name)."""
-    device = default_device() if device is None else torch.device(device)
+    device, folder = choose_device(device), user_path(source)
     dtype = compute_dtype(precision, device)
-    if is_sentence_model(Path(source)):
+    if is_sentence_model(folder):
         raise UsageError(f"{source} is a model of sentences. Use `megastyle sentences`, or megastyle.load_sentences.")
-    model = _open_run(Path(source)) if is_run(Path(source)) else _open_pretrained(str(source))
+    model = _open_run(folder) if is_run(folder) else _open_pretrained(str(source))
     if dtype != torch.float32:
         model.decoder.output.centre()
     parts: list[torch.nn.Module] = [model.decoder]

@@ -14,8 +14,8 @@ from megastyle.config.settings import Precision, Settings
 from megastyle.data.tokenizer import Tokenizer
 from megastyle.decoding.sentence_model import SentenceModel
 from megastyle.errors import UsageError
-from megastyle.files import describe_files, find_damage, new_folder, read_manifest, write_manifest
-from megastyle.hardware import compute_dtype, default_device
+from megastyle.files import describe_files, find_damage, new_folder, read_manifest, user_path, write_manifest
+from megastyle.hardware import choose_device, compute_dtype
 from megastyle.models.autoencoder import Autoencoder
 from megastyle.models.gpt2 import Gpt2Shape
 from megastyle.models.latent_gan import Prior
@@ -35,8 +35,8 @@ def load_sentences(
     source: str | Path, *, precision: Precision = "auto", device: str | torch.device | None = None
 ) -> SentenceModel:
     """`source` is a run of a `salsa-*`, `lstm-*` or `sentence-lm` recipe, or its export."""
-    device = default_device() if device is None else torch.device(device)
-    model = _build(Path(source), *_read(Path(source)))
+    device, folder = choose_device(device), user_path(source)
+    model = _build(folder, *_read(folder))
     _networks(model).requires_grad_(False).eval().to(device, compute_dtype(precision, device))
     pack_weights(model.autoencoder.decoder)
     return model

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from megastyle.config.recipes import flatten, load_settings, without_effect
+from megastyle.files import user_path
 from megastyle.parallel.launcher import announced_rank
 from megastyle.training.stopping import StopRequests
 
@@ -22,5 +23,5 @@ def train(recipe: str | Path, corpus: str | Path, out: str | Path, overrides: Ma
         from megastyle.data.corpus import Corpus
         from megastyle.pipeline.stages import train_stages
 
-        train_stages(settings, Corpus(Path(corpus)), Path(out), stop)
-    return Path(out)
+        train_stages(settings, Corpus(user_path(corpus)), user_path(out), stop)
+    return user_path(out)

@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 
 from megastyle.preparing.options import Options
@@ -21,7 +21,7 @@ def helper_processes(options: Options, parts: int) -> Iterator[None]:
         for _ in range(min(cores, parts) - 1):
             helpers.append(subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, env=environment))
             assert helpers[-1].stdin
-            with helpers[-1].stdin as pipe:
+            with suppress(BrokenPipeError), helpers[-1].stdin as pipe:
                 pipe.write(json.dumps(asdict(options)).encode())
         yield
     finally:

@@ -1,6 +1,8 @@
 """The options of `prepare`, with their defaults filled in."""
 
 from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
 
 from megastyle.errors import UsageError
 from megastyle.preparing.vocabulary import SENTENCEPIECE, SIZES
@@ -28,6 +30,12 @@ class Options:
     def __post_init__(self) -> None:
         if self.max_tokens not in _PARAGRAPH_LIMITS:
             raise UsageError(f"max-tokens is {self.max_tokens}; it must be from 16 to {_PARAGRAPH_LIMITS[-1]}.")
+        if (
+            self.tokenizer != SENTENCEPIECE
+            and get_close_matches(self.tokenizer.lower(), [SENTENCEPIECE], cutoff=0.85)
+            and not Path(self.tokenizer).is_dir()
+        ):
+            raise UsageError(f"There is no tokenizer '{self.tokenizer}'. Did you mean '{SENTENCEPIECE}'?")
         if self.vocabulary is not None and self.tokenizer != SENTENCEPIECE:
             raise UsageError(f"{self.tokenizer} has its own vocabulary. To learn one, add --tokenizer {SENTENCEPIECE}.")
         if self.vocabulary is not None and self.vocabulary not in SIZES:

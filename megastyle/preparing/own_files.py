@@ -8,7 +8,7 @@ from megastyle.config.datasets import Source
 from megastyle.errors import UsageError
 from megastyle.preparing.documents import FILE, FOLDER, OPENING_RECORDS, Feed, Skipped
 from megastyle.reading.formats import FORMATS, READERS, holds_records
-from megastyle.reading.input_files import DECOMPRESSORS, InputFile, is_visible, visible_files
+from megastyle.reading.input_files import DECOMPRESSORS, InputFile, is_own_output, is_visible, visible_files
 from megastyle.reading.record import NoSuchField
 
 _KINDS = f"{', '.join(FORMATS)} (also as {', '.join(DECOMPRESSORS)})"
@@ -25,6 +25,8 @@ class OwnFiles:
         self._loose_files: list[InputFile] = []
         for path in inputs:
             self._scan(path)
+        if not (self._record_files or source.style_field in ("style", FILE, FOLDER)):
+            raise UsageError("Text files have no fields. Drop --style-field, or give it @file or @folder.")
         # Loose files of one folder are a style each; those of several folders take their folder's name.
         folders = {Path(file.plain_path.parent) for file in self._loose_files}
         by_file = not self._text_files and len({folder.resolve() for folder in folders}) == 1
@@ -62,8 +64,9 @@ class OwnFiles:
             self.skipped.add("text files outside a style's folder", file)
         self._text_files |= nested
         if nested and not records and not self._styled_by_name:
+            folders = [path for path in root.iterdir() if path.is_dir() and is_visible(path.name)]
             self.style_folders += sorted(
-                path.name for path in root.iterdir() if path.is_dir() and is_visible(path.name)
+                path.name for path in folders if not any(map(is_own_output, [path, *path.glob("*/")]))
             )
 
     def _with_texts(self, files: list[InputFile], beside_texts: bool) -> list[InputFile]:

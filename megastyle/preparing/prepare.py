@@ -6,6 +6,7 @@ from pathlib import Path
 from megastyle.data.corpus import Corpus
 from megastyle.data.tokenizer import GPT2_TOKENIZER
 from megastyle.errors import UsageError
+from megastyle.files import user_path
 from megastyle.preparing.options import Options
 from megastyle.preparing.preparation import Preparation
 from megastyle.preparing.sentence_files import can_only_be_sentences
@@ -31,13 +32,13 @@ def prepare(
     on_progress: Callable[[int], object] = lambda tokens: None,
 ) -> Corpus:
     """Turns files and folders of texts into a corpus in `out`. The same call resumes, or helps one that is running."""
-    paths = [Path(inputs)] if isinstance(inputs, str | Path) else list(map(Path, inputs))
+    paths = list(map(user_path, [inputs] if isinstance(inputs, str | Path) else inputs))
     sentences = sentences or (not dataset and can_only_be_sentences(paths))
     usual_tokenizer, usual_length = (SENTENCEPIECE, 50) if sentences else (GPT2_TOKENIZER, 512)
     options = Options(
         inputs=list(map(str, paths)),
         sentences=sentences,
-        out=str(out),
+        out=str(user_path(out)),
         text_field=text_field,
         style_field=style_field,
         group_field=group_field,
@@ -58,4 +59,4 @@ def prepare(
             if feed.source.skip_bad_records:
                 feed.check_opening()
         raise
-    return Corpus(Path(out))
+    return Corpus(user_path(out))

@@ -18,7 +18,9 @@ def check_sentences(documents: dict[str, np.ndarray], max_tokens: int) -> None:
 def check_styles(documents: dict[str, np.ndarray], tokens: Counter[str], max_tokens: int) -> None:
     for style, own in documents.items():
         if not len(own):
-            raise UsageError(f"The style '{style}' has no text of its own. Add some, or remove that style.")
+            raise UsageError(
+                f"The style '{style}' has no text of its own: none, or only copies of another's. Add some, or drop it."
+            )
     if len(documents) < 2:
         found = f"only the style '{next(iter(documents))}'" if documents else "no text"
         raise UsageError(

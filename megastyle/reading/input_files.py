@@ -21,6 +21,12 @@ import pyarrow as pa
 from megastyle.errors import UsageError
 
 MAX_RECORD_CHARACTERS = 50_000_000
+_MARKS_OF_OUTPUTS = [
+    ["corpus.json", "index.arrow"],
+    ["run.json", ".lock"],
+    [".megastyle-report"],
+    ["model.safetensors", "tokenizer.json"],
+]
 
 
 def _only_member(file: IO[bytes]) -> IO[bytes]:
@@ -96,7 +102,7 @@ class InputFile:
         except FileNotFoundError as error:
             raise UsageError(f"There is no file {self}. Check the path.") from error
         except IsADirectoryError as error:
-            raise UsageError(f"{self} is a folder. Name files instead, as in {self}/*.txt.") from error
+            raise UsageError(f"{self} is a folder. Name the files in it instead.") from error
         except _DAMAGE as error:
             raise UsageError(f"{self} cannot be read: {getattr(error, 'strerror', None) or error}.") from error
 
@@ -156,6 +162,11 @@ def is_visible(name: str) -> bool:
     return not name.startswith((".", "__MACOSX", "~$")) and name.lower() not in ("thumbs.db", "desktop.ini")
 
 
+def is_own_output(folder: Path) -> bool:
+    """A corpus, a run, a report or a model, which may lie among the texts that it was made from."""
+    return any(all((folder / name).is_file() for name in names) for names in _MARKS_OF_OUTPUTS)
+
+
 def visible_files(root: Path) -> Iterator[Path]:
     """In order, at any depth. A file gives itself."""
 
@@ -167,6 +178,8 @@ def visible_files(root: Path) -> Iterator[Path]:
     if not root.is_dir():
         yield root
         return
+    if is_own_output(root):
+        raise UsageError(f"{root} is a corpus, a run or a model. Name the texts themselves.")
     for folder, folders, names in os.walk(root, followlinks=True, onerror=refuse):
-        folders[:] = sorted(filter(is_visible, folders))
+        folders[:] = sorted(name for name in folders if is_visible(name) and not is_own_output(Path(folder, name)))
         yield from (Path(folder, name) for name in sorted(filter(is_visible, names)))

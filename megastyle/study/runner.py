@@ -43,10 +43,18 @@ class StudyRunner:
             raise UsageError(f"This study has no phase '{phase}'. Its phases are: {', '.join(phases)}.")
         if task is not None and (phase is None or task not in range(len(phases[phase]))):
             counts = ", ".join(f"{name} {len(tasks)}" for name, tasks in phases.items())
-            raise UsageError(f"--task needs a --phase, and a number from 0 below its count of tasks ({counts}).")
+            raise UsageError(f"--task counts the tasks of a --phase from 0, and the phases have so many: {counts}.")
+        if phase:
+            self._check_order(phase)
         for name in phases if phase is None else [phase]:
             for work in phases[name] if task is None else [phases[name][task]]:
                 work()
+
+    def _check_order(self, phase: str) -> None:
+        folders = {"shared": [self.plan.general], "pilots": self.plan.pilots(), "runs": self.plan.runs({})}
+        earlier = {"pilots": "shared", "choice": "pilots", "runs": "shared", "report": "runs"}.get(phase)
+        if earlier and not all(is_under_way(planned.folder) for planned in folders[earlier]):
+            raise UsageError(f"The phase {phase} builds on {earlier}. Run that first, or leave --phase out.")
 
     @cached_property
     def _examination(self) -> StyleExamination:
