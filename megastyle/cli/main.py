@@ -1,6 +1,7 @@
 """The `megastyle` command. Each command imports what it needs only when it runs, so that help is instant."""
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -57,6 +58,8 @@ def main(words: Sequence[str] | None = None) -> NoReturn:
 def run_command(command: ModuleType, program: str, words: Sequence[str]) -> NoReturn:
     """A command is a module with `add_arguments(parser)` and `run(arguments)`."""
     logging.getLogger("megastyle").propagate = False  # Warnings then go bare to standard error, whatever libraries set.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A cluster's locale may be ASCII.
     parser = _Parser(program, description=command.__doc__, allow_abbrev=False)
     command.add_arguments(parser)
     try:
