@@ -14,8 +14,8 @@ def fetch(name: str, patterns: list[str]) -> Path:
     if name.startswith(("/", ".", "~")) or name.count("/") > 1:
         raise UsageError(f"There is no folder {name}. Check the path.")
     # A mistyped runs/mine is also a valid name on the hub, where it could be a stranger's model.
-    beside = [str(path) for path in Path(name).parent.glob("*") if path.is_dir()] if "/" in name else []
-    if alike := get_close_matches(name, beside, n=1, cutoff=0.8):
+    beside = [str(manifest.parent) for manifest in Path(name).parent.glob("*/run.json")]
+    if "/" in name and (alike := get_close_matches(name, beside, n=1, cutoff=0.8)):
         raise UsageError(f"There is no folder {name}. Did you mean '{alike[0]}'?")
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils import tqdm

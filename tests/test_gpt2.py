@@ -70,6 +70,7 @@ def test_pickled_weights_are_refused(tmp_path, tokenizer_folder):
 
 def test_a_mistyped_folder_is_not_looked_up_on_the_hub(tmp_path, monkeypatch):
     (tmp_path / "runs" / "mine").mkdir(parents=True)
+    (tmp_path / "runs" / "mine" / "run.json").touch()
     monkeypatch.chdir(tmp_path)
     with pytest.raises(megastyle.UsageError, match="Did you mean 'runs/mine'"):
         megastyle.load("runs/mien")

@@ -23,7 +23,8 @@ def evaluate(
     encoding: str = "utf-8",
 ) -> dict[str, Any]:
     """Scores runs, GPT-2s and files of outputs. Returns what it writes to report.json."""
-    listed = [str(user_path(each)) for each in ([sources] if isinstance(sources, str | Path) else sources)]
+    given = [sources] if isinstance(sources, str | Path) else sources
+    listed = [str(user_path(each) if str(each).startswith("~") else each) for each in given]  # A hub name is no path.
     opened, entries, home = Corpus(user_path(corpus)), flatten(overrides or {}), user_path(judges) if judges else None
     if opened.holds_sentences:
         return SentenceExamination(
