@@ -40,7 +40,7 @@ COMMANDS = {
     "generate corpus --context Hello": "is a corpus, not a model",
     "generate run/checkpoints/gan/step-000000040 --context Hello": "Name the run's own folder",
     "generate run --input named.jsonl": "is a file's name",
-    "generate run --input plural.jsonl --reference example.txt": "Name that field 'reference'",
+    "generate run --input plural.jsonl": "The style goes in 'reference'",
     "generate run --input named.jsonl --out answers.csv": "End --out in .jsonl",
     "export run --out run": "Choose another --out.",
     "prepare corpus --out new": "Name the texts themselves",
@@ -49,7 +49,8 @@ COMMANDS = {
 }
 CALLS = {
     "The options are": lambda model: model.generate("At dawn", "The sea.", max_tokens=5),
-    "must be a number": lambda model: model.generate("At dawn", "The sea.", code_only="false"),
+    "a whole number": lambda model: model.generate("At dawn", "The sea.", max_new_tokens=3.5),
+    "True or False": lambda model: model.generate("At dawn", "The sea.", code_only="false"),
     "give its content": lambda model: model.generate("At dawn", Path("example.txt")),
     "is a file's name": lambda model: megastyle.export("run", "new", reference="example.txt"),
     "A request is a pair": lambda model: model.generate_many(["Hi", "Yo"]),
@@ -81,8 +82,8 @@ def unchanged(folder, monkeypatch):
 
 
 @pytest.mark.parametrize("line", COMMANDS)
-def test_a_command_names_cause_and_remedy(line, unchanged, capsys):
-    assert COMMANDS[line] in cli(capsys, *shlex.split(line), status=2)
+def test_a_command_names_cause_and_remedy(line, unchanged, capsys, caplog):
+    assert COMMANDS[line] in cli(capsys, *shlex.split(line), status=2) + caplog.text
 
 
 @pytest.mark.parametrize("message", CALLS)
@@ -103,7 +104,7 @@ def test_a_tilde_is_the_home_folder_wherever_the_shell_leaves_it(corpus, tmp_pat
 def test_corpora_and_runs_among_the_texts_are_no_styles(tmp_path, run, tokenizer_folder):
     texts = write_folders(tmp_path / "texts")
     first = megastyle.prepare(texts, texts / "corpus", tokenizer=tokenizer_folder)
-    shutil.copytree(run, texts / "runs" / "mine")
+    shutil.copytree(run, texts / "studies" / "mine" / "runs" / "general")
     assert megastyle.prepare(texts, texts / "again", tokenizer=tokenizer_folder).fingerprint == first.fingerprint
 
 

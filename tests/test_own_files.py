@@ -6,13 +6,14 @@ import gzip
 import io
 import json
 import lzma
+import re
 import textwrap
 import zipfile
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import megastyle
@@ -87,13 +88,15 @@ cells = st.text(st.sampled_from('ab ,;|\t"\né'), max_size=12).map(lambda text: 
 
 @given(rows=st.lists(st.tuples(cells, cells), min_size=1, max_size=6), separator=st.sampled_from(",;\t|"))
 def test_a_table_reads_as_the_standard_library_wrote_it(tmp_path_factory, rows, separator):
+    # Between tabs, such a cell can be the very bytes of two rows with stray quotation marks.
+    assume(separator != "\t" or not any(re.search(r"\n[^\t\n]+\t|\t.*\n", cell) for row in rows for cell in row))
     records = [{"style": style, "text": text} for style, text in rows]
     (path := tmp_path_factory.mktemp("table") / "a.csv").write_bytes(table(records, separator))
     assert [record.fields for record in read_records(path, ["text", "style"])] == records
 
 
 def test_quotation_marks_in_a_scripts_tsv_do_not_join_rows(tmp_path):
-    texts = ['"Stop, he said.', "She went on.", 'It was a 12"']
+    texts = ['"Stop, he said.', "She went on.", 'It was a 12"', 'An empty "" pair.']
     (path := tmp_path / "a.tsv").write_text("style\ttext\n" + "".join(f"a\t{text}\n" for text in texts))
     assert [record.get("text") for record in read_records(path, ["text", "style"])] == texts
 

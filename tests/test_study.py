@@ -77,6 +77,12 @@ def test_shipped_studies_are_valid(name, corpus, tmp_path):
     assert (plan.runs({})[0].settings.train.steps, plan.study.evaluation.requests) == (7, 8)
 
 
+def test_a_run_with_its_own_teacher_has_its_own_comparator(corpus, judged, tmp_path):
+    study = write_study(tmp_path, judged, runs={"own": {"teacher.run": None, "teacher.steps": 3}})
+    (planned,) = Plan(load_study(study, {}), corpus, tmp_path).runs({})
+    assert (planned.settings.teacher.steps, planned.settings.comparator.run) == (3, None)
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [({"model.injecton": "A"}, "Did you mean 'model.injection'"), ({"teacher.steps": 9}, "add `teacher.run: null`")],

@@ -3,10 +3,18 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from math import inf
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, Self
 
 from megastyle.errors import UsageError
+
+_ACCEPTED: dict[Any, tuple[Any, str]] = {
+    int: (Integral, "a whole number"),
+    int | None: (Integral | None, "a whole number"),
+    float: (Real, "a number"),
+    float | None: (Real | None, "a number"),
+    bool: (bool, "True or False"),
+}
 
 
 @dataclass(frozen=True)
@@ -32,12 +40,13 @@ class Decoding:
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Self:
-        names = [field.name for field in fields(cls)]
-        if unknown := [name for name in options if name not in names]:
-            raise UsageError(f"There is no option '{unknown[0]}'. The options are {', '.join(names)}.")
+        kinds = {field.name: field.type for field in fields(cls)}
         for name, value in options.items():
-            if value is not None and not isinstance(value, Real):
-                raise UsageError(f"{name} is {value!r}; it must be a number, or True or False.")
+            if name not in kinds:
+                raise UsageError(f"There is no option '{name}'. The options are {', '.join(kinds)}.")
+            accepted, wanted = _ACCEPTED[kinds[name]]
+            if not isinstance(value, accepted) and not (kinds[name] is bool and value in (True, False)):
+                raise UsageError(f"{name} is {value!r}; it must be {wanted}.")
         return cls(**options)
 
     def __post_init__(self) -> None:

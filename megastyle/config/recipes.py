@@ -89,9 +89,8 @@ def read_layers(path: Path, shipped_in: Path = RECIPES, extended_by: tuple[Path,
     tree = parse_yaml(path.read_bytes(), str(path))
     if not isinstance(tree, dict):
         raise UsageError(f"{path} is not a recipe. It should hold sections such as `train:`.")
-    if "extends" not in tree:
+    if not (base := tree.pop("extends", None)):
         return [tree]
-    base = tree.pop("extends") or ""
     return [*read_layers(find_recipe(str(base), path.parent, shipped_in), shipped_in, (*extended_by, path)), tree]
 
 

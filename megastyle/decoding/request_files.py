@@ -23,8 +23,8 @@ def read_requests(path: Path, default_references: Sequence[str], encoding: str) 
     for number, record in enumerate(read_records(path, ["context", "id", "reference"], encoding)):
         context = record.require("context", str, "Each request needs the text to continue.")
         reference = record.get("reference")
-        if reference is None and record.has("references"):
-            raise UsageError(f"{record.origin} has 'references'. Name that field 'reference'; it may be a list.")
+        if number == 0 and reference is None and record.has("references"):
+            log.warning("Warning: %s has 'references', which is not read. The style goes in 'reference'.", path)
         if reference == "" and default_references:  # A table has no other way to leave it out.
             reference = None
         ids.append(number if record.get("id") in (None, "") else record.get("id"))

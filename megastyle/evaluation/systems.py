@@ -92,7 +92,7 @@ class Systems:
         def reference(case: Case) -> Reference:
             if model.generator and model.generator.by_label:
                 return model.label(case.style)
-            return case.reference if styled else None
+            return case.reference + "\n" if styled else None  # So that it never passes for a file's name.
 
         requests = [Request(case.context, reference(case), f"{source}, request {case.id}", case.id) for case in cases]
         length = self._length(model)
@@ -126,7 +126,8 @@ class Systems:
 
 def _with_leading_space(cell: str) -> str:
     """A table's cells lose theirs. A stop needs none, and nor does a script without spaces."""
-    return f" {cell}" if " " in cell and not cell.startswith(tuple(".,;:!?)]")) else cell
+    spaced = " " in cell or cell.isascii()
+    return f" {cell}" if cell and spaced and not cell.startswith((*".,;:!?)]", "'s ", '" ')) else cell
 
 
 def describe_source(source: str) -> tuple[Any, dict[str, Any], Path | None]:

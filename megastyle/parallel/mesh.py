@@ -176,7 +176,8 @@ def _meeting_point(launch: Launch) -> dist.Store:
     if launch.rank or os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":  # Then torchrun is listening.
         return dist.TCPStore(launch.host, launch.port, launch.world_size, timeout=_TIMEOUT)
     try:
-        listener = socket.create_server((LOOPBACK, launch.port)).detach() if launch.host == LOOPBACK else None
+        one_host = launch.host == LOOPBACK and launch.local_size == launch.world_size
+        listener = socket.create_server((LOOPBACK, launch.port)).detach() if one_host else None
         return dist.TCPStore(launch.host, launch.port, launch.world_size, True, _TIMEOUT, master_listen_fd=listener)
     except (OSError, dist.DistNetworkError) as error:
         raise UsageError(
@@ -188,5 +189,5 @@ def _meeting_point(launch: Launch) -> dist.Store:
 def _own_group(memberships: Tensor, world: Group) -> Group:
     if len(memberships) == 1:
         return world
-    handle, _ = dist.new_subgroups_by_enumeration(memberships.tolist())
+    handle, _ = dist.new_subgroups_by_enumeration(memberships.tolist(), timeout=_TIMEOUT)
     return Group(memberships.shape[1], dist.get_rank(handle), handle)

@@ -65,8 +65,11 @@ class OwnFiles:
         self._text_files |= nested
         if nested and not records and not self._styled_by_name:
             folders = [path for path in root.iterdir() if path.is_dir() and is_visible(path.name)]
+            with_texts = set(nested.values())
             self.style_folders += sorted(
-                path.name for path in folders if not any(map(is_own_output, [path, *path.glob("*/")]))
+                path.name
+                for path in folders
+                if path.name in with_texts or not any(map(is_own_output, path.glob("**/")))
             )
 
     def _with_texts(self, files: list[InputFile], beside_texts: bool) -> list[InputFile]:

@@ -81,19 +81,21 @@ def _quoting(file: InputFile, header: _Header) -> int:
     if header.separator != "\t":
         return csv.QUOTE_MINIMAL
     try:
-        rows = _reader(file, header, csv.QUOTE_MINIMAL)
-        # A mark that opens one row's text and one that closes another's would make one cell of all between them.
-        swallows_rows = sum("\t" in cell and "\n" in cell for row in rows for cell in row)
+        swallowed = sum(_is_several_rows(row, len(header.names)) for row in _reader(file, header, csv.QUOTE_MINIMAL))
     except csv.Error:
         return csv.QUOTE_NONE
-    lines = islice(file.lines(), header.line, None)
-    a_row_a_line = swallows_rows and all(_is_plain_row(line, len(header.names)) for line in lines if line.strip())
-    return csv.QUOTE_NONE if a_row_a_line else csv.QUOTE_MINIMAL
+    return csv.QUOTE_NONE if swallowed else csv.QUOTE_MINIMAL
 
 
-def _is_plain_row(line: str, columns: int) -> bool:
-    """Not an indented line of a quoted cell, and without a spreadsheet's doubled marks."""
-    return line.count("\t") == columns - 1 and not line.startswith("\t") and '""' not in line
+def _is_several_rows(row: list[str], columns: int) -> bool:
+    """A mark that opens one row's text and one that closes another's make one cell of all between them.
+
+    A true cell of several lines has some that are no rows: indented ones, or ones with too few or too many tabs.
+    """
+    if not any("\t" in cell and "\n" in cell for cell in row):
+        return False
+    lines = [line for line in "\t".join(row).split("\n") if line.strip()]
+    return all(line.count("\t") >= columns - 1 >= line.rstrip().count("\t") and line[0] != "\t" for line in lines)
 
 
 def _repeats(row: list[str], names: list[str]) -> bool:

@@ -74,12 +74,15 @@ class Plan:
         return f"{name}-{steps}" if outgrown else name
 
     def _plan(self, name: str, changes: Overrides) -> Planned:
-        _check_sharing(name, changes)
         if is_under_way(self.folder / name):
             # It has what it needs of the shared run, whose path may be spelled differently now.
             stored = dict(flatten(Run(self.folder / name).settings.model_dump()))
             shared = str(self.folder / GENERAL)
             changes = changes | {key: stored[key] for key, value in changes.items() if value == shared}
+        else:
+            if changes.get("teacher.run", "") is None and changes.get("comparator.run") == str(self.folder / GENERAL):
+                changes = changes | {"comparator.run": None}  # It reads the shared teacher's features.
+            _check_sharing(name, changes)
         return Planned(self.folder / name, load_settings(self.study.recipe, self.study.settings | changes))
 
 
