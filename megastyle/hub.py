@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from megastyle.errors import UsageError
+from megastyle.files import user_path
 
 
 def fetch(name: str, patterns: list[str]) -> Path:
     """A folder that holds those of the model's files that match `patterns`."""
-    if Path(name).expanduser().is_dir():
-        return Path(name).expanduser()
+    if (folder := user_path(name)).is_dir():
+        return folder
     if name.startswith(("/", ".", "~")) or name.count("/") > 1:
         raise UsageError(f"There is no folder {name}. Check the path.")
     # A mistyped runs/mine is also a valid name on the hub, where it could be a stranger's model.

@@ -2,16 +2,21 @@
 
 import json
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 from statistics import fmean
 
 from megastyle.errors import UsageError
+from megastyle.files import user_path
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("samples", type=Path, metavar="SAMPLES", help="a sentence on each line, with white space between its tokens")
-    add("--references", required=True, type=Path, metavar="FILE", help="real sentences, in the same form")
+    add(
+        "samples",
+        type=user_path,
+        metavar="SAMPLES",
+        help="a sentence on each line, with white space between its tokens",
+    )
+    add("--references", required=True, type=user_path, metavar="FILE", help="real sentences, in the same form")
     add("--encoding", default="utf-8", help="of both files (default: utf-8)")
     add("--json", action="store_true", help="prints one JSON object")
 

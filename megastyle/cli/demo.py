@@ -3,11 +3,13 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from megastyle.files import user_path
+
 CONTEXT = "The old house stood at the end of the road, and"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--out", type=Path, default=Path("runs/demo"), metavar="RUN", help="(default: runs/demo)")
+    parser.add_argument("--out", type=user_path, default=Path("runs/demo"), metavar="RUN", help="(default: runs/demo)")
 
 
 def run(arguments: Namespace) -> None:

@@ -5,20 +5,23 @@ from pathlib import Path
 from typing import Any
 
 from megastyle.cli.ranks import leaving_together
+from megastyle.files import user_path
 from megastyle.parallel.launcher import announced_rank
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("words", nargs="*", default=[], metavar="RUN|key=value", help="runs, GPT-2s, files of outputs, and settings")
-    add("--corpus", required=True, type=Path, help="gives the requests, and the texts that the judges learn from")
-    add("--out", required=True, type=Path, metavar="REPORT_DIR", help="a new folder, or an earlier report")
+    add("--corpus", required=True, type=user_path, help="gives the requests, and the texts that the judges learn from")
+    add("--out", required=True, type=user_path, metavar="REPORT_DIR", help="a new folder, or an earlier report")
     add("--encoding", default="utf-8", help="of files of outputs (default: utf-8)")
     add_judges_option(parser)
 
 
 def add_judges_option(parser: ArgumentParser) -> None:
-    parser.add_argument("--judges", type=Path, metavar="DIR", help="where judges are kept (default: CORPUS/judges)")
+    parser.add_argument(
+        "--judges", type=user_path, metavar="DIR", help="where judges are kept (default: CORPUS/judges)"
+    )
     parser.add_argument("--local_rank", help=SUPPRESS)
 
 

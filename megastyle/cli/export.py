@@ -1,14 +1,14 @@
 """Write a run as a Hugging Face model."""
 
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 from megastyle.cli.generate import add_reference_options, read_references
+from megastyle.files import user_path
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("run", type=Path, help="a run of any parallel layout, or a full export")
-    parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="a new folder")
+    parser.add_argument("run", type=user_path, help="a run of any parallel layout, or a full export")
+    parser.add_argument("--out", required=True, type=user_path, metavar="DIR", help="a new folder")
     add_reference_options(parser, "fold this style into the weights, which gives a stock GPT-2")
     parser.add_argument("--teacher", action="store_true", help="export the teacher instead, as a stock GPT-2")
 

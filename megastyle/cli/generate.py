@@ -4,11 +4,11 @@ import os
 import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import fields, replace
-from pathlib import Path
 from typing import Any
 
 from megastyle.config.decoding import Decoding
 from megastyle.errors import UsageError
+from megastyle.files import user_path
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -18,12 +18,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     source.add_argument("--context", metavar="TEXT", help="the text to continue")
     source.add_argument(
         "--input",
-        type=Path,
+        type=user_path,
         metavar="FILE",
         help="JSON Lines, JSON, CSV or Parquet of requests with id, context and reference",
     )
     add_reference_options(parser, "examples of the style; with --input, for the requests that have none")
-    add("--out", type=Path, metavar="JSONL", help="for the answers to --input (default: standard output)")
+    add("--out", type=user_path, metavar="JSONL", help="for the answers to --input (default: standard output)")
     add("--max-new-tokens", type=int, metavar="N", help="(default: %(default)s)")
     add("--min-new-tokens", type=int, metavar="N", help="the text cannot end sooner (default: %(default)s)")
     add("--temperature", type=float, metavar="T", help="0 is greedy (default: %(default)s)")
@@ -44,7 +44,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def add_reference_options(parser: ArgumentParser, meaning: str) -> None:
-    parser.add_argument("--reference", nargs="+", action="extend", default=[], type=Path, metavar="FILE", help=meaning)
+    parser.add_argument(
+        "--reference", nargs="+", action="extend", default=[], type=user_path, metavar="FILE", help=meaning
+    )
     parser.add_argument("--style", metavar="NAME", help="in place of --reference, for a model that learned from labels")
     parser.add_argument("--encoding", default="utf-8", help="of the input files (default: utf-8)")
 

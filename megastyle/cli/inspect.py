@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from megastyle.errors import UsageError
+from megastyle.files import user_path
 
 _SHOWN_CHARACTERS = 200
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("corpus", type=Path, metavar="CORPUS")
+    add("corpus", type=user_path, metavar="CORPUS")
     add("--examples", type=int, default=3, metavar="N", help="training pairs to show (default: 3)")
     add("--seed", type=int, default=0, metavar="S", help="shows other pairs")
     add("--quick", action="store_true", help="compares the checksums of 1 GiB at most, as training does")

@@ -7,7 +7,6 @@ import os
 import sys
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from types import ModuleType
 from typing import NoReturn
 
@@ -25,7 +24,6 @@ from megastyle.cli import (
     train,
 )
 from megastyle.errors import Stopped, UsageError, explain, suggest
-from megastyle.files import user_path
 from megastyle.parallel.launcher import announced_rank
 
 COMMANDS = {"demo": demo, "prepare": prepare, "inspect": inspect, "train": train, "generate": generate}
@@ -39,7 +37,7 @@ class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         if message.startswith("unrecognized arguments: --") and "key=value" in self.format_usage():
             message += ". Settings have no dashes: write key=value"
-        elif message.endswith("required: run"):
+        elif message.endswith("required: run") and "--reference" in self.format_usage():
             message += ". It goes first, since --reference takes all the words after it"
         raise UsageError(f"{message}. See `{self.prog} --help`.")
 
@@ -63,8 +61,7 @@ def run_command(command: ModuleType, program: str, words: Sequence[str]) -> NoRe
     parser = _Parser(program, description=command.__doc__, allow_abbrev=False)
     command.add_arguments(parser)
     try:
-        given = vars(parser.parse_intermixed_args(words))
-        command.run(argparse.Namespace(**{name: _with_home(value) for name, value in given.items()}))
+        command.run(parser.parse_intermixed_args(words))
         sys.stdout.flush()
     except BrokenPipeError:  # As from `| head`. Python would flush once more, and complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -78,12 +75,6 @@ def run_command(command: ModuleType, program: str, words: Sequence[str]) -> NoRe
     except KeyboardInterrupt:
         sys.exit(EXIT_INTERRUPTED)
     sys.exit(0)
-
-
-def _with_home(value: object) -> object:
-    if isinstance(value, list):
-        return list(map(_with_home, value))
-    return user_path(value) if isinstance(value, Path) else value
 
 
 def _fail(message: str) -> NoReturn:

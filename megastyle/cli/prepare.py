@@ -1,16 +1,18 @@
 """Turn files and folders of texts, or the paper's data sets, into a corpus."""
 
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 from megastyle.cli.inspect import print_summary
+from megastyle.files import user_path
 from megastyle.parallel.launcher import announced_rank
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", nargs="*", default=[], metavar="INPUT", help="DIR/<style>/*.txt, or JSON Lines, JSON, CSV or Parquet")
-    add("--out", required=True, type=Path, metavar="CORPUS", help="a new folder; the same command resumes or helps")
+    add(
+        "--out", required=True, type=user_path, metavar="CORPUS", help="a new folder; the same command resumes or helps"
+    )
     add("--text-field", metavar="NAME", help="the field or column that holds a text (default: text)")
     add("--style-field", metavar="NAME", help="the one that holds its style, or @file or @folder (default: style)")
     add("--group-field", metavar="NAME", help="texts with one value of it stay in one split; also @file or @folder")

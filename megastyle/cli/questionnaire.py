@@ -2,15 +2,20 @@
 
 import json
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
+
+from megastyle.files import user_path
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("folder", type=Path, help="with --out, a report; with --answers, the questionnaires' folder")
+    add("folder", type=user_path, help="with --out, a report; with --answers, the questionnaires' folder")
     action = parser.add_mutually_exclusive_group(required=True)
-    action.add_argument("--out", type=Path, metavar="DIR", help="a new folder for the questionnaires and their key")
-    action.add_argument("--answers", nargs="+", type=Path, metavar="CSV", help="filled questionnaires, of any people")
+    action.add_argument(
+        "--out", type=user_path, metavar="DIR", help="a new folder for the questionnaires and their key"
+    )
+    action.add_argument(
+        "--answers", nargs="+", type=user_path, metavar="CSV", help="filled questionnaires, of any people"
+    )
     add("--questions", type=int, default=100, metavar="N", help="for each system and study (default: %(default)s)")
     add("--seed", type=int, metavar="S", default=0, help="(default: %(default)s)")
     add("--encoding", default="utf-8", help="of the answers (default: utf-8)")

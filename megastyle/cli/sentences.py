@@ -2,16 +2,16 @@
 
 import json
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 from megastyle.cli.generate import names_a_text_file
 from megastyle.errors import UsageError
+from megastyle.files import user_path
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("action", choices=["sample", "reconstruct", "encode", "interpolate"])
-    add("run", type=Path, help="a run or an export")
+    add("run", type=user_path, help="a run or an export")
     add(
         "sentences",
         nargs="*",
@@ -19,7 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="SENTENCE",
         help="two to interpolate, or any to encode or reconstruct",
     )
-    add("--input", type=Path, metavar="FILE", help="more sentences, one on each line")
+    add("--input", type=user_path, metavar="FILE", help="more sentences, one on each line")
     add("--encoding", default="utf-8", help="of that file (default: utf-8)")
     add("--count", type=int, default=10, metavar="N", help="sentences to sample or interpolate (default: 10)")
     add("--temperature", type=float, metavar="T", help="(default: 0, which is greedy; 1 for a plain language model)")

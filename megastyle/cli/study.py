@@ -3,19 +3,19 @@
 import shlex
 import sys
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 from megastyle.cli.evaluate import add_judges_option, print_scores
 from megastyle.cli.ranks import add_slurm_options, leaving_together, start_ranks_if_asked
 from megastyle.errors import UsageError
+from megastyle.files import user_path
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("study", help="a YAML file, or miniature-3style, miniature-21style, paper-3style or paper-21style")
     add("overrides", nargs="*", default=[], metavar="key=value", help="as in train.steps=100 evaluation.requests=60")
-    add("--corpus", required=True, type=Path, help="made by `megastyle prepare`")
-    add("--out", required=True, type=Path, metavar="DIR", help="a new folder, or a study to resume")
+    add("--corpus", required=True, type=user_path, help="made by `megastyle prepare`")
+    add("--out", required=True, type=user_path, metavar="DIR", help="a new folder, or a study to resume")
     add_judges_option(parser)
     add("--phase", help="only this one of: shared, pilots, choice, runs, report")
     add("--task", type=int, metavar="N", help="only this task of the phase, from 0")

@@ -1,10 +1,10 @@
 """Train the teacher, the comparator and the GAN, or resume them."""
 
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 from megastyle.cli.ranks import add_slurm_options, leaving_together, start_ranks_if_asked
 from megastyle.errors import UsageError
+from megastyle.files import user_path
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -15,8 +15,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def add_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("overrides", nargs="*", default=[], metavar="key=value", help="settings, as in train.steps=100")
-    add("--corpus", type=Path, help="made by `megastyle prepare`")
-    add("--out", type=Path, metavar="RUN", help="a new folder, or a run to resume")
+    add("--corpus", type=user_path, help="made by `megastyle prepare`")
+    add("--out", type=user_path, metavar="RUN", help="a new folder, or a run to resume")
     add("--dry-run", action="store_true", help="print parameters, memory and FLOPs, and train nothing")
     add("--ranks", type=int, metavar="N", help="the ranks that --dry-run plans for (default: those started)")
     add("--device", choices=["cpu", "cuda"], help="what --dry-run plans for (default: what this host has)")

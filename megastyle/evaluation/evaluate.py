@@ -26,12 +26,10 @@ def evaluate(
     given = [sources] if isinstance(sources, str | Path) else sources
     listed = [str(user_path(each) if str(each).startswith("~") else each) for each in given]  # A hub name is no path.
     opened, entries, home = Corpus(user_path(corpus)), flatten(overrides or {}), user_path(judges) if judges else None
+    out = user_path(out)
     if opened.holds_sentences:
-        return SentenceExamination(
-            opened, validate(SentenceEvaluation, entries), user_path(out), home, encoding
-        ).report(listed)
-    examination = StyleExamination(opened, validate(Evaluation, entries), user_path(out), home)
+        return SentenceExamination(opened, validate(SentenceEvaluation, entries), out, home, encoding).report(listed)
+    examination = StyleExamination(opened, validate(Evaluation, entries), out, home)
     named = zip(listed, name_sources(listed), strict=True)
-    return examination.report(
-        [row for source in named for row in examination.systems.of_source(*source, encoding=encoding)]
-    )
+    rows = [row for source in named for row in examination.systems.of_source(*source, encoding=encoding)]
+    return examination.report(rows)

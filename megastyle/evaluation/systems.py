@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from math import ceil
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from megastyle.checkpoint.huggingface import fetch_model, read_config
 from megastyle.checkpoint.run import GAN, TEACHER, Run, is_run
@@ -47,8 +47,8 @@ class Systems:
         """A source's main row, then its rows for other ways of decoding."""
         if holds_records(InputFile(Path(source))) and not Path(source).is_dir():
             return [self._of_outputs(Path(source), name, encoding)]
-        identity, facts, run = describe_source(source)
-        if run and facts and not Run(run).require(GAN).state["finished"]:
+        identity, facts, run, unfinished = describe_source(source)
+        if unfinished:
             # Its job may save again meanwhile, and all its rows must be of one checkpoint.
             self._held[source] = self._load(source)
             identity = self._held[source].fingerprint
@@ -70,7 +70,7 @@ class Systems:
     def prompted(self, source: str, name: str) -> System:
         """A plain GPT-2 with the reference before the context."""
         return System(
-            name, partial(self._write, source, True, {"strength": 0.0}), [describe_source(source)[0], "prompt"]
+            name, partial(self._write, source, True, {"strength": 0.0}), [describe_source(source).identity, "prompt"]
         )
 
     def per_style(self, sources: Mapping[str, str], name: str) -> System:
@@ -81,7 +81,7 @@ class Systems:
                     texts |= zip((case.id for case in own), self._write(source, False, {}, own), strict=True)
             return [texts[case.id] for case in cases]
 
-        return System(name, write, {style: describe_source(source)[0] for style, source in sources.items()})
+        return System(name, write, {style: describe_source(source).identity for style, source in sources.items()})
 
     def _load(self, source: str) -> StyleModel:
         return self._held.get(source) or load(source, precision=self.settings.precision, device=self.mesh.device)
@@ -130,21 +130,30 @@ def _with_leading_space(cell: str) -> str:
     return f" {cell}" if cell and spaced and not cell.startswith((*".,;:!?)]", "'s ", '" ')) else cell
 
 
-def describe_source(source: str) -> tuple[Any, dict[str, Any], Path | None]:
-    """Its identity, what the report says of its style control (nothing for a plain GPT-2), and its run."""
+class Description(NamedTuple):
+    identity: Any
+    facts: dict[str, Any]
+    """What the report says of its style control; nothing for a plain GPT-2."""
+    run: Path | None = None
+    unfinished: bool = False
+
+
+def describe_source(source: str) -> Description:
     if not is_run(Path(source)):
         folder = fetch_model(source)
         style = read_config(folder).get("style")
-        return describe_files(folder.glob("*.safetensors")), {"injection": style["injection"]} if style else {}, None
+        weights = describe_files(folder.glob("*.safetensors"))
+        return Description(weights, {"injection": style["injection"]} if style else {})
     run = Run(Path(source))
     if not run.settings.train.steps:
-        return run.require(TEACHER).fingerprint, {}, run.folder
-    model, weights = run.settings.model, run.settings.generator
+        return Description(run.require(TEACHER).fingerprint, {}, run.folder)
+    model, generator = run.settings.model, run.settings.generator
     facts = {
         "injection": "label" if model.code_from == "label" else model.injection,
-        "without": [loss for loss in _LOSSES if not getattr(weights, f"{loss}_weight")],
+        "without": [loss for loss in _LOSSES if not getattr(generator, f"{loss}_weight")],
     }
-    return run.require(GAN).fingerprint, facts, run.folder
+    trained = run.require(GAN)
+    return Description(trained.fingerprint, facts, run.folder, not trained.state["finished"])
 
 
 def other_corpus_warning(run: Path | None, corpus: Corpus) -> str | None:

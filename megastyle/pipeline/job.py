@@ -29,9 +29,8 @@ class Job:
 
     def steps(self, stage: str) -> int:
         settings = self.settings
-        return {TEACHER: settings.teacher.steps, COMPARATOR: settings.comparator.steps, GAN: settings.train.steps}[
-            stage
-        ]
+        steps = {TEACHER: settings.teacher.steps, COMPARATOR: settings.comparator.steps, GAN: settings.train.steps}
+        return steps[stage]
 
     def batch_size(self, stage: str) -> int:
         share = self.settings.comparator.batch_share if stage == COMPARATOR else 1

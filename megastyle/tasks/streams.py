@@ -23,10 +23,13 @@ class Streams:
     def context_lengths(self) -> list[int]:
         return [row.context for row in self.rows]
 
+    @property
+    def reference_lengths(self) -> list[int]:
+        """Of each row's cross-style reference."""
+        return [self.batch.packing.lengths[other] for other in self.batch.other_style]
+
     def within_references(self, lengths: Sequence[int]) -> list[int]:
-        """Each row's length, or that of its cross-style reference if that is less."""
-        references = [self.batch.packing.lengths[other] for other in self.batch.other_style]
-        return [min(pair) for pair in zip(lengths, references, strict=True)]
+        return [min(pair) for pair in zip(lengths, self.reference_lengths, strict=True)]
 
     # The reconstruction stream: whole paragraphs, with a code of their own style.
 

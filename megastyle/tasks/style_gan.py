@@ -129,13 +129,10 @@ class StyleGanTask(Task):
             return Losses([], {})
         # Real and generated features get the same lengths and positions, or the discriminator would learn those.
         batch, lengths = streams.batch, streams.within_references(packing.lengths)
-        spare = [
-            batch.packing.lengths[other] - length for other, length in zip(batch.other_style, lengths, strict=True)
-        ]
+        spare = [whole - length for whole, length in zip(streams.reference_lengths, lengths, strict=True)]
+        skips = list(map(min, streams.unjudged_lengths, spare))
         fake_tokens, judged = packing.spans(range(batch.rows), lengths)
-        real_tokens, _ = batch.packing.spans(
-            batch.other_style, lengths, list(map(min, streams.unjudged_lengths, spare))
-        )
+        real_tokens, _ = batch.packing.spans(batch.other_style, lengths, skips)
         fake = restyled[fake_tokens]
         notes["judged"] = real[real_tokens], fake.detach(), judged
         loss = F.softplus(-self.discriminator(fake, judged)).sum()
